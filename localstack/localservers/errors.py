@@ -1,0 +1,2 @@
+class ServerUnavailable(Exception):
+    """A server could not be installed or started. The message says why."""

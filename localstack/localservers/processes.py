@@ -1,0 +1,71 @@
+"""Child processes: commands that run to their end, and daemons that cannot outlive us."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from localservers import environment
+from localservers.errors import ServerUnavailable
+
+Command = Sequence[str | Path]
+
+_TETHER = Path(__file__).with_name("tether.py")
+_QUOTED_OUTPUT = 2000
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def run(*command: str | Path, **options: Any) -> None:
+    options.setdefault("input", "")
+    try:
+        subprocess.run(command, check=True, capture_output=True, errors="replace", **options)
+    except subprocess.CalledProcessError as error:
+        output = (error.stdout + error.stderr)[-_QUOTED_OUTPUT:]
+        raise ServerUnavailable(f"{command[0]} failed:\n{output}") from None
+    except OSError as error:
+        raise ServerUnavailable(f"cannot run {command[0]}: {error.strerror}") from None
+
+
+class Daemon:
+    def __init__(
+        self,
+        command: Command,
+        log: Path,
+        env: Mapping[str, str],
+        user: str,
+        stop_signal: signal.Signals,
+    ) -> None:
+        self._log = log
+        with log.open("ab") as output:
+            self._tether = subprocess.Popen(
+                [sys.executable, "-P", _TETHER, stop_signal.name, user, *command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env={**environment.for_servers(), **env},
+                start_new_session=True,
+            )
+
+    @property
+    def pid(self) -> int:
+        """The process that all of the server's processes descend from."""
+        return self._tether.pid
+
+    @property
+    def alive(self) -> bool:
+        return self._tether.poll() is None
+
+    def last_output(self) -> str:
+        return self._log.read_text(errors="replace")[-_QUOTED_OUTPUT:]
+
+    def stop(self) -> None:
+        # Closing the pipe is not enough while a forked copy of this process holds it too.
+        self._tether.terminate()
+        self._tether.communicate()
