@@ -1,0 +1,1 @@
+"""Sending alerts. Raising one is a row in the transaction of whoever found the fault."""

@@ -1,0 +1,1 @@
+"""The command line. Commands import the engine inside their bodies, so `--help` is quick."""

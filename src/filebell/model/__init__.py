@@ -1,0 +1,1 @@
+"""Values and pure functions: nothing here touches a store or the state."""

@@ -1,0 +1,136 @@
+"""Files and events as values, and their JSON forms."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from filebell.model.times import NANOSECONDS, datetime_from_ns, format_time
+
+Kind = Literal["arrived", "updated", "deleted"]
+KINDS: tuple[Kind, ...] = ("arrived", "updated", "deleted")
+
+_CHECKSUM_MARK = "+sha256:"
+_LARGEST_NS = 2**63 - 1
+
+
+class Stamp(NamedTuple):
+    """One version of a file. Two looks at an unchanged file give equal stamps."""
+
+    size: int
+    modified_ns: int
+    version: str
+
+    @classmethod
+    def of(cls, size: int, modified_ns: int, *identity: int | str) -> "Stamp":
+        """For a store without version tokens; `identity` is an inode number or the like."""
+        version = "-".join(map(str, (*identity, modified_ns, size)))
+        return cls(size, max(-_LARGEST_NS, min(modified_ns, _LARGEST_NS)), version)
+
+    @property
+    def modified(self) -> float:
+        return self.modified_ns / NANOSECONDS
+
+    @property
+    def checksum(self) -> str:
+        """The content's SHA-256 where the `checksum` rule added it, otherwise empty."""
+        return self.version.partition(_CHECKSUM_MARK)[2]
+
+    @property
+    def native(self) -> "Stamp":
+        """The stamp as the store gave it, which is what a connector compares."""
+        return self._replace(version=self.version.partition(_CHECKSUM_MARK)[0])
+
+    def with_checksum(self, sha256: str) -> "Stamp":
+        return self._replace(version=self.native.version + _CHECKSUM_MARK + sha256)
+
+
+class Indicator(NamedTuple):
+    """The indicator file that released a file, in the version that did."""
+
+    path: str
+    stamp: Stamp
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    url: str
+    path: str
+    stamp: Stamp
+    is_folder: bool = False
+    captures: Mapping[str, str] = field(default_factory=dict)
+    indicator: Indicator | None = None
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def stem(self) -> str:
+        return posixpath.splitext(self.name)[0]
+
+    @property
+    def suffix(self) -> str:
+        return posixpath.splitext(self.name)[1]
+
+    @property
+    def folder(self) -> str:
+        """The folder below the source; empty at the top."""
+        return posixpath.dirname(self.path)
+
+    @property
+    def size(self) -> int:
+        return self.stamp.size
+
+    @property
+    def modified(self) -> datetime:
+        return datetime_from_ns(self.stamp.modified_ns)
+
+    @property
+    def version(self) -> str:
+        return self.stamp.version
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "url": self.url,
+            "path": self.path,
+            "name": self.name,
+            "size": self.size,
+            "modified": format_time(self.modified),
+            "version": self.version,
+            "is_folder": self.is_folder,
+            "captures": dict(self.captures),
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class EventInfo:
+    id: str
+    seq: int
+    kind: Kind
+    listener: str
+    time: datetime
+    file: FileInfo
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "seq": self.seq,
+            "kind": self.kind,
+            "listener": self.listener,
+            "time": format_time(self.time),
+            "file": self.file.to_json(),
+        }
+
+
+def is_plain_path(path: str) -> bool:
+    """False for a path with an empty, `.` or `..` segment, which could lead out of a folder."""
+    padded = f"/{path}/"
+    return not ("//" in padded or "/./" in padded or "/../" in padded or "\0" in padded)
+
+
+def join_path(folder: str, path: str) -> str:
+    if not folder or not path:
+        return folder or path
+    return f"{folder.removesuffix('/')}/{path}"

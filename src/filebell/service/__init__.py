@@ -1,0 +1,1 @@
+"""The engine put together: as `watch`, as `wait` and as a service."""

@@ -1,0 +1,1 @@
+"""Reaching stores: the connector protocol, shared connections and readable files."""
