@@ -45,7 +45,9 @@ class Expression:
         except TimeoutError:
             log.warning("skipped %r: matching it took too long; simplify %r", text, self.text)
             return None
-        return found and {k: v for k, v in found.groupdict().items() if v is not None}
+        if found is None:
+            return None
+        return {name: part for name, part in found.groupdict().items() if part is not None}
 
 
 class Wildcard:
