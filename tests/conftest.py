@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 
@@ -9,7 +10,22 @@ environment.isolate(os.environ)
 
 pytest_plugins = ["tests.support.loopback", "tests.support.servers"]
 
+OPTIONAL_MARKERS = ("hdfs", "smb", "localstack")
+
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+def pytest_configure(config):
+    for marker in OPTIONAL_MARKERS:
+        config.addinivalue_line("markers", f"{marker}: slow to set up; run with `tox -e {marker}`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests of optional servers, unless `-m` names their marker."""
+    unwanted = set(OPTIONAL_MARKERS) - set(re.findall(r"\w+", config.option.markexpr))
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]

@@ -2,20 +2,34 @@
 
 from localservers.azurite import Azurite
 from localservers.errors import ServerUnavailable
+from localservers.ftpd import Ftpd
 from localservers.gcs import GcsEmulator
+from localservers.hdfs import Hdfs
+from localservers.localstack import LocalStack
 from localservers.minio import Minio
 from localservers.moto import Moto
+from localservers.postgres import Postgres
+from localservers.samba import Samba
 from localservers.server import Server
 from localservers.slowlink import SlowLink
 from localservers.sshd import Sshd
+from localservers.temporal import Temporal
+from localservers.vsftpd import Vsftpd
 
 __all__ = [
     "Azurite",
+    "Ftpd",
     "GcsEmulator",
+    "Hdfs",
+    "LocalStack",
     "Minio",
     "Moto",
+    "Postgres",
+    "Samba",
     "Server",
     "ServerUnavailable",
     "SlowLink",
     "Sshd",
+    "Temporal",
+    "Vsftpd",
 ]

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from localservers import programs
-from localservers.network import http_get
+from localservers.network import http_request
 from localservers.server import Server
 
 
@@ -34,4 +34,4 @@ class GcsEmulator(Server):
         )
 
     def _ready(self) -> bool:
-        return http_get(self.port, f"/storage/v1/b/{self.bucket}")[0] == 200
+        return http_request(self.port, f"/storage/v1/b/{self.bucket}")[0] == 200

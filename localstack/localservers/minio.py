@@ -5,7 +5,7 @@ from pathlib import Path
 from localservers import programs
 from localservers.certificates import Certificates
 from localservers.environment import ACCESS_KEY, SECRET_KEY
-from localservers.network import http_get
+from localservers.network import http_request
 from localservers.s3 import S3Server
 
 _SETTINGS = {
@@ -34,4 +34,4 @@ class Minio(S3Server):
         self._spawn([self._program, "server", "data", *flags], _SETTINGS)
 
     def _ready(self) -> bool:
-        return http_get(self.port, "/minio/health/cluster", self.ca_file)[0] == 200
+        return http_request(self.port, "/minio/health/cluster", self.ca_file)[0] == 200

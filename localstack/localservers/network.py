@@ -32,7 +32,9 @@ def greeting(port: int) -> bytes:
         return connection.recv(256)
 
 
-def http_get(port: int, path: str, ca_file: Path | None = None) -> tuple[int, bytes]:
+def http_request(
+    port: int, path: str, ca_file: Path | None = None, method: str = "GET"
+) -> tuple[int, bytes]:
     connection = http.client.HTTPConnection(HOST, port, _PROBE_TIMEOUT)
     if ca_file:
         context = ssl.create_default_context(cafile=ca_file)
@@ -40,6 +42,6 @@ def http_get(port: int, path: str, ca_file: Path | None = None) -> tuple[int, by
             HOST, port, timeout=_PROBE_TIMEOUT, context=context
         )
     with closing(connection):
-        connection.request("GET", path)
+        connection.request(method, path)
         response = connection.getresponse()
         return response.status, response.read()

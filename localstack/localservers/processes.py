@@ -1,6 +1,8 @@
 """Child processes: commands that run to their end, and daemons that cannot outlive us."""
 
+import json
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -19,6 +21,13 @@ _QUOTED_OUTPUT = 2000
 
 def is_root() -> bool:
     return os.geteuid() == 0
+
+
+def as_user(name: str) -> dict[str, Any]:
+    """The `subprocess` options with which root runs a command as another account."""
+    if not (name and is_root()):
+        return {}
+    return {"user": name, "group": pwd.getpwnam(name).pw_gid, "extra_groups": []}
 
 
 def run(*command: str | Path, **options: Any) -> None:
@@ -44,7 +53,14 @@ class Daemon:
         self._log = log
         with log.open("ab") as output:
             self._tether = subprocess.Popen(
-                [sys.executable, "-P", _TETHER, stop_signal.name, user, *command],
+                [
+                    sys.executable,
+                    "-P",
+                    _TETHER,
+                    stop_signal.name,
+                    json.dumps(as_user(user)),
+                    *command,
+                ],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

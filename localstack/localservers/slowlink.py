@@ -5,7 +5,6 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Self
 
@@ -120,9 +119,10 @@ class SlowLink:
         self._cut_off = False
 
     def _in_loop(self, action: Callable[[], None]) -> None:
-        done: Future[None] = Future()
-        self._loop.call_soon_threadsafe(lambda: done.set_result(action()))
-        done.result()
+        async def act() -> None:
+            action()
+
+        asyncio.run_coroutine_threadsafe(act(), self._loop).result()
 
     def _silence_all(self) -> None:
         for connection in self._open.values():

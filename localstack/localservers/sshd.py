@@ -45,7 +45,7 @@ class Sshd(DiskServer):
 
     @property
     def known_hosts(self) -> Path:
-        """Holds the first host key, for every port, so that it also serves through a link."""
+        """Holds the first host key. There is a file for each port, for views through a link."""
         path = self.folder / f"known_hosts_{self.port}"
         if not path.exists():
             path.write_text(f"[{self.host}]:{self.port} {self._first_host_key}")

@@ -1,13 +1,13 @@
 """Run a command, and end it with all its descendants when standard input closes.
 
-    tether.py STOP_SIGNAL USER COMMAND...
+    tether.py STOP_SIGNAL POPEN_OPTIONS_AS_JSON COMMAND...
 
 The parent holds the other end of that pipe, so a server ends even if the parent is killed.
 """
 
 import ctypes
+import json
 import os
-import pwd
 import select
 import signal
 import subprocess
@@ -20,15 +20,6 @@ _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 5
 
 
-def _launch(user: str, command: list[str]) -> subprocess.Popen[bytes]:
-    if not user:
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL)
-    account = pwd.getpwnam(user)
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, user=user, group=account.pw_gid, extra_groups=[]
-    )
-
-
 def _kill_descendants() -> None:
     while descendants := psutil.Process().children(recursive=True):
         for process in descendants:
@@ -38,12 +29,12 @@ def _kill_descendants() -> None:
             os.wait()
 
 
-def main(stop_signal: str, user: str, *command: str) -> None:
+def main(stop_signal: str, options: str, *command: str) -> None:
     if sys.platform == "linux":
         # Orphans, such as sshd's sessions, become our children and so can still be found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    server = _launch(user, list(command))
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, **json.loads(options))
     try:
         while server.poll() is None and not select.select([sys.stdin], [], [], 0.2)[0]:
             pass

@@ -1,0 +1,42 @@
+# Every target does its own set-up. All it needs is Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO_BIN := .venv-demo/bin
+LOCALSERVERS := PYTHONPATH=localstack $(BIN)/python -m localservers
+TEST_SERVERS := minio moto azurite gcs sftp ftp vsftpd postgres temporal
+
+.PHONY: demo test lint bench servers
+
+demo: $(DEMO_BIN)/.installed
+	@$(DEMO_BIN)/python examples/demo.py
+
+# A server that cannot be installed does not stop the run: its tests skip, or in CI fail.
+test: $(BIN)/.installed
+	-$(LOCALSERVERS) --install $(TEST_SERVERS)
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(BIN)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(BIN)/.installed
+	PYTHONPATH=localstack $(BIN)/python -m benchmarks $(ARGS)
+
+servers: $(BIN)/.installed
+	@$(LOCALSERVERS) $(ARGS)
+
+$(BIN)/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -e '.[all]' --group dev
+	@touch $@
+
+$(DEMO_BIN)/.installed: pyproject.toml | $(DEMO_BIN)/uv
+	$(DEMO_BIN)/uv pip install -q --python $(DEMO_BIN)/python -e .
+	@touch $@
+
+%/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"filebell needs Python 3.11 or later: name one, as in make PYTHON=python3.12")'
+	test -x $*/bin/pip || $(PYTHON) -m venv $*
+	$*/bin/python -m pip install -q --disable-pip-version-check uv

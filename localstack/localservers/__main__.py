@@ -1,0 +1,3 @@
+from localservers.cli import main
+
+main(prog_name="python -m localservers")
