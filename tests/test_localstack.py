@@ -21,6 +21,7 @@ from temporalio.client import Client
 
 import localservers
 from localservers import Ftpd, Sshd, environment
+from tests.support import loopback
 from tests.support.loopback import is_loopback, outside_host
 
 
@@ -186,6 +187,25 @@ def test_the_guard_picks_out_other_addresses(host):
     connection = SimpleNamespace(family=socket.AF_INET)
     assert outside_host("socket.connect", (connection, (host, 80))) == host
     assert outside_host("socket.getaddrinfo", (host, 80)) == host
+
+
+def test_the_guard_stands_before_every_connection(ftpd, monkeypatch):
+    refused = []
+    with socket.socket() as connection, monkeypatch.context() as patch:
+        patch.setattr(loopback, "is_loopback", lambda host: False)
+        patch.setattr(loopback, "_refused", refused)
+        with pytest.raises(loopback.OutsideAddress):
+            connection.connect((ftpd.host, ftpd.port))
+    assert ftpd.host in refused
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
+def test_a_server_that_cannot_start_skips_or_in_ci_fails(ci, outcome, start_server, monkeypatch):
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr(Ftpd, "install", lambda _: Path(shutil.which("false")))
+    with pytest.raises((pytest.skip.Exception, pytest.fail.Exception), match="not start") as caught:
+        start_server(Ftpd())
+    assert caught.type is outcome.Exception
 
 
 def test_inherited_accounts_and_proxies_are_cleared():

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 
 from pyftpdlib.authorizers import DummyAuthorizer
 from pyftpdlib.filesystems import AbstractedFS
@@ -14,31 +15,33 @@ from pyftpdlib.servers import FTPServer
 class Unprivileged(DummyAuthorizer):
     """Touches files as an ordinary account, even when started by root."""
 
-    def __init__(self, uid):
+    def __init__(self, uid: int) -> None:
         super().__init__()
         self._uid = uid
 
-    def impersonate_user(self, username, password):
+    def impersonate_user(self, username: str, password: str) -> None:
         os.seteuid(self._uid)
 
-    def terminate_impersonation(self, username):
+    def terminate_impersonation(self, username: str) -> None:
         os.seteuid(os.getuid())
 
 
 class ImplicitTlsHandler(TLS_FTPHandler):
     """Shakes hands first, and greets afterwards."""
 
-    def handle(self):
+    def handle(self) -> None:
         self.secure_connection(self.ssl_context)
 
-    def handle_ssl_established(self):
+    def handle_ssl_established(self) -> None:
         super().handle()
 
 
 class DosListing(AbstractedFS):
     """Answers LIST as IIS does by default."""
 
-    def format_list(self, basedir, listing, ignore_err=True):
+    def format_list(
+        self, basedir: str, listing: list[str], ignore_err: bool = True
+    ) -> Iterator[bytes]:
         for name in listing:
             path = os.path.join(basedir, name)
             when = time.strftime("%m-%d-%y  %I:%M%p", time.gmtime(self.getmtime(path)))
@@ -46,7 +49,18 @@ class DosListing(AbstractedFS):
             yield os.fsencode(f"{when} {size:>20} {name}\r\n")
 
 
-def main(address, root, username, password, uid, tls, cert_file, key_file, mlsd, dos):
+def main(
+    address: list[str | int],
+    root: str,
+    username: str,
+    password: str,
+    uid: int,
+    tls: str | None,
+    cert_file: str,
+    key_file: str,
+    mlsd: bool,
+    dos: bool,
+) -> None:
     handler = {None: FTPHandler, "explicit": TLS_FTPHandler, "implicit": ImplicitTlsHandler}[tls]
     handler.authorizer = Unprivileged(uid)
     handler.authorizer.add_user(username, password, root, perm="elradfmwMT")
