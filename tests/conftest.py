@@ -8,7 +8,12 @@ from localservers import environment
 # Some SDKs read their settings at import, so this comes before any test module is loaded.
 environment.isolate(os.environ)
 
-pytest_plugins = ["tests.support.loopback", "tests.support.servers"]
+pytest_plugins = [
+    "tests.support.loopback",
+    "tests.support.servers",
+    "tests.support.states",
+    "tests.support.stores",
+]
 
 OPTIONAL_MARKERS = ("hdfs", "smb", "localstack")
 

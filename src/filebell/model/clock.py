@@ -14,6 +14,10 @@ class Clock:
         """Seconds since the epoch."""
         return time.time()
 
+    def steady(self) -> float:
+        """Seconds since some moment, unmoved when the clock is set."""
+        return time.monotonic()
+
     async def wait(self, event: anyio.Event, until: float = math.inf) -> None:
         """Return when the event is set or that time has come."""
         while not event.is_set() and (left := until - self.now()) > 0:

@@ -1,0 +1,107 @@
+"""The state, as the event loop uses it."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Concatenate, ParamSpec, TypeVar
+
+import anyio
+
+from filebell.model.clock import Clock, Wakeup
+from filebell.model.errors import ConfigError
+from filebell.state.backend import Backend
+from filebell.state.sql import Txn
+from filebell.state.sqlite import SqliteBackend
+from filebell.state.worker import Task, Worker
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+StateAddress = str | os.PathLike[str] | None
+
+
+class Database:
+    """Runs operations: plain functions whose first argument is the transaction.
+
+    An operation is all or nothing. It runs in another thread, perhaps more than once, so it must
+    change nothing but the database. If its caller is cancelled, it may still take effect.
+    """
+
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self.backend = backend
+        self.clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._worker = Worker(backend, self._deliver)
+        self._followers: defaultdict[str, set[Wakeup]] = defaultdict(set)
+
+    async def read(
+        self, operation: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await self._run(lambda txn: operation(txn, *args, **kwargs), writes=False)
+
+    async def write(
+        self, operation: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Returns once the change is on disk."""
+        return await self._run(lambda txn: operation(txn, *args, **kwargs), writes=True)
+
+    @contextmanager
+    def follow(self, *topics: str, wakeup: Wakeup | None = None) -> Iterator[Wakeup]:
+        """A wakeup that rings whenever one of these topics is announced."""
+        wakeup = wakeup or Wakeup(self.clock)
+        for topic in topics:
+            self._followers[topic].add(wakeup)
+        try:
+            yield wakeup
+        finally:
+            for topic in topics:
+                self._followers[topic].discard(wakeup)
+
+    async def _run(self, operation: Callable[[Txn], T], *, writes: bool) -> T:
+        reply: asyncio.Future[T] = self._loop.create_future()
+        self._worker.tasks.put(Task(operation, writes, reply))
+        return await reply
+
+    def _deliver(self, tasks: Sequence[Task], topics: set[str]) -> None:
+        with suppress(RuntimeError):  # The loop has closed, and nobody waits.
+            self._loop.call_soon_threadsafe(self._wake, tasks, topics)
+
+    def _wake(self, tasks: Sequence[Task], topics: set[str]) -> None:
+        for task in tasks:
+            if task.reply.cancelled():
+                continue
+            if task.error:
+                task.reply.set_exception(task.error)
+            else:
+                task.reply.set_result(task.result)
+        for topic in topics:
+            for wakeup in self._followers.get(topic, ()):
+                wakeup.ring()
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        self._worker.start()
+        try:
+            await self.read(lambda txn: None)
+            yield
+        finally:
+            self._worker.tasks.put(None)
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._worker.join, 0.3)
+
+
+@asynccontextmanager
+async def open_state(address: StateAddress, clock: Clock | None = None) -> AsyncIterator[Database]:
+    """Open, and if need be create or migrate, a state. None gives one that is not kept."""
+    database = Database(_backend(address), clock or Clock())
+    async with database._running():
+        yield database
+
+
+def _backend(address: StateAddress) -> Backend:
+    text = None if address is None else os.fspath(address)
+    if text is not None and (not text.strip() or "://" in text):
+        raise ConfigError("state must be the path of a SQLite file")
+    return SqliteBackend(text)

@@ -1,0 +1,152 @@
+"""The entries of a snapshot, one for each path."""
+
+import json
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
+
+from filebell.model.entries import Entry, Hold
+from filebell.model.files import Stamp
+from filebell.state.schema.listening import entries
+from filebell.state.sql import Txn, in_groups, upsert
+
+_c = entries.c
+_HELD = _c.hold.is_not(None)
+_REPLACED = tuple(column.name for column in _c if not column.primary_key)
+
+
+def by_path(txn: Txn, snapshot: int, paths: Iterable[str]) -> dict[str, Entry]:
+    queries = (_of(snapshot, _c.path.in_(group)) for group in in_groups(paths))
+    return {entry.path: entry for query in queries for entry in _load(txn, query)}
+
+
+def on_page(txn: Txn, snapshot: int, page: int, after: str, limit: int) -> list[Entry]:
+    query = _of(snapshot, _c.page == page, _c.path > after)
+    return _load(txn, query.order_by(_c.path).limit(limit))
+
+
+def held(
+    txn: Txn,
+    snapshot: int,
+    limit: int,
+    *,
+    after: Entry | None = None,
+    due_by: float | None = None,
+    hold: Hold | None = None,
+    is_indicator: bool | None = None,
+) -> list[Entry]:
+    """Entries that are not at rest, oldest file first, going on after the one given."""
+    query = _of(snapshot, _HELD)
+    if after:
+        query = query.where(tuple_(_c.modified_ns, _c.path) > (after.stamp.modified_ns, after.path))
+    if due_by is not None:
+        # The sum keeps the planner on the index that gives the order, so nothing is sorted.
+        query = query.where(_c.due + 0 <= due_by)
+    if hold:
+        query = query.where(_c.hold == hold)
+    if is_indicator is not None:
+        query = query.where(_c.is_indicator == is_indicator)
+    return _load(txn, query.order_by(_c.modified_ns, _c.path).limit(limit))
+
+
+def due(txn: Txn, snapshot: int, by: float, limit: int) -> list[Entry]:
+    return _load(txn, _of(snapshot, _c.due <= by).order_by(_c.due).limit(limit))
+
+
+def next_due(txn: Txn, snapshot: int) -> float:
+    query = select(func.min(_c.due)).where(_c.snapshot == snapshot, _c.due.is_not(None))
+    return txn.scalar(query) or math.inf
+
+
+def last_due(txn: Txn, snapshot: int, by: float) -> float:
+    query = select(func.max(_c.due)).where(_c.snapshot == snapshot, _c.due <= by)
+    return txn.scalar(query) or 0.0
+
+
+def count_held(txn: Txn, snapshot: int) -> int:
+    return txn.scalar(select(func.count()).where(_c.snapshot == snapshot, _HELD)) or 0
+
+
+def held_longer(txn: Txn, snapshot: int, since: float, limit: int) -> list[Entry]:
+    """Files that have been held without a break since before that time."""
+    query = _of(snapshot, _HELD, _c.held_since <= since, ~_c.is_indicator)
+    return _load(txn, query.order_by(_c.modified_ns, _c.path).limit(limit))
+
+
+def indicators(txn: Txn, snapshot: int, gates: Iterable[str]) -> dict[str, Entry]:
+    queries = (_at_gates(snapshot, group, _c.is_indicator) for group in in_groups(gates))
+    return {str(entry.gate): entry for query in queries for entry in _load(txn, query)}
+
+
+def gates_with_held_files(txn: Txn, snapshot: int, gates: Iterable[str]) -> set[str]:
+    queries = (_at_gates(snapshot, group, ~_c.is_indicator, _HELD) for group in in_groups(gates))
+    return {
+        g for query in queries for g in txn.scalars(query.with_only_columns(_c.gate).distinct())
+    }
+
+
+def wake_behind(txn: Txn, snapshot: int, gates: Iterable[str], now: float) -> None:
+    """Make the files that wait for these indicators due."""
+    waiting = entries.update().where(_c.snapshot == snapshot, _c.hold == "indicator")
+    for group in in_groups(gates):
+        txn.execute(waiting.where(_c.gate.is_not(None), _c.gate.in_(group)).values(due=now))
+
+
+def reconsider(txn: Txn, snapshot: int, stable_for: float, since: float | None = None) -> None:
+    """Judge all held files anew, as the rules may have changed; or restart their clocks."""
+    waiting = _c.snapshot == snapshot, _HELD, _c.hold.not_in(["baseline", "spent"])
+    start = _c.since if since is None else since
+    txn.execute(entries.update().where(*waiting).values(since=start, due=start + stable_for))
+
+
+def put(txn: Txn, snapshot: int, changed: Collection[Entry]) -> None:
+    if changed:
+        rows = [_columns(snapshot, entry) for entry in changed]
+        txn.execute(upsert(txn, entries, *_REPLACED), rows)
+
+
+def remove(txn: Txn, snapshot: int, paths: Collection[str]) -> None:
+    if paths:
+        one = entries.delete().where(_c.snapshot == snapshot, _c.path == bindparam("gone"))
+        txn.execute(one, [{"gone": path} for path in paths])
+
+
+def _of(snapshot: int, *conditions: ColumnElement[bool]) -> Select[Any]:
+    return select(entries).where(_c.snapshot == snapshot, *conditions)
+
+
+def _at_gates(snapshot: int, gates: Iterable[str], *more: ColumnElement[bool]) -> Select[Any]:
+    return _of(snapshot, _c.gate.is_not(None), _c.gate.in_(gates), *more)
+
+
+def _load(txn: Txn, query: Select[Any]) -> list[Entry]:
+    return list(map(_entry, txn.execute(query).all()))
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    _, path, page, size, modified_ns, version, since, stored, *rest = row
+    stamp = Stamp(size, modified_ns, version)
+    reported = Stamp(*json.loads(stored)) if stored else None if stored is None else stamp
+    return Entry(path, page, stamp, since, reported, *rest)
+
+
+def _columns(snapshot: int, entry: Entry) -> dict[str, object]:
+    stamp, reported = entry.stamp, entry.reported
+    return {
+        "snapshot": snapshot,
+        "path": entry.path,
+        "page": entry.page,
+        "size": stamp.size,
+        "modified_ns": stamp.modified_ns,
+        "version": stamp.version,
+        "since": entry.since,
+        "reported": reported and ("" if reported == stamp else json.dumps(reported)),
+        "hold": entry.hold,
+        "held_since": entry.held_since,
+        "due": entry.due,
+        "gate": entry.gate,
+        "is_indicator": entry.is_indicator,
+        "released_by": entry.released_by,
+    }

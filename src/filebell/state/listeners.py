@@ -1,0 +1,109 @@
+"""Who runs each listener, how it is doing, and what operators have asked of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, select
+
+from filebell.model.errors import Busy
+from filebell.state import nodes
+from filebell.state.schema.listening import listeners, scan_requests
+from filebell.state.sql import Txn, announce, in_groups, upsert
+
+CONTROL_TOPIC = "listeners"
+"""Announced when a listener is paused, resumed, asked to scan or let go."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListenerRecord:
+    name: str
+    location: str
+    owner: str | None
+    is_paused: bool
+    met_at: float | None
+    """When `stop_when_met` stopped it."""
+    failed_at: float | None
+    """When it stopped because `continue_on_failure` is false."""
+    last_scan: float | None
+    last_good_scan: float | None
+    next_scan: float | None
+    scan_seconds: float | None
+    file_count: int | None
+    """About how many files the last scan went through, matching or not."""
+    failures: int
+    error: str | None
+    unreadable: dict[str, str] | None
+
+
+def register(txn: Txn, name: str, location: str) -> None:
+    txn.execute(upsert(txn, listeners), {"name": name, "location": location})
+
+
+def claim(txn: Txn, name: str, location: str, node: str) -> None:
+    """Make this node the one that runs the listener; raise `Busy` if another does."""
+    register(txn, name, location)
+    owner = nodes.find(txn, txn.scalar(_OWNER, {"name": name}))
+    if owner and owner.id != node:
+        raise Busy(
+            f"the listener {name} is already being run by process {owner.pid} on {owner.host}; "
+            "stop that one, or use another name or state"
+        )
+    update(txn, name, owner=node, location=location)
+
+
+def release(txn: Txn, name: str, node: str) -> None:
+    txn.execute(listeners.update().filter_by(name=name, owner=node).values(owner=None))
+    announce(txn, CONTROL_TOPIC)
+
+
+_OWNER = select(listeners.c.owner).where(listeners.c.name == bindparam("name")).with_for_update()
+
+
+def fence(txn: Txn, name: str, node: str) -> None:
+    """Begin each of a listener's writes with this, so that one that was replaced writes nothing."""
+    if txn.scalar(_OWNER, {"name": name}) != node:
+        raise Busy(f"the listener {name} has been taken over by another process")
+
+
+def update(txn: Txn, name: str, **columns: object) -> None:
+    txn.execute(listeners.update().where(listeners.c.name == name), columns)
+
+
+def note_quiet_scans(txn: Txn, names: Collection[str], node: str, now: float) -> None:
+    """Many listeners have scanned and found nothing."""
+    pause = listeners.c.next_scan - listeners.c.last_scan
+    change = listeners.update().values(last_scan=now, last_good_scan=now, next_scan=now + pause)
+    for group in in_groups(names):
+        txn.execute(change.where(listeners.c.owner == node, listeners.c.name.in_(group)))
+
+
+def set_paused(txn: Txn, name: str, is_paused: bool) -> None:
+    """Resuming also restarts a listener that has stopped by itself."""
+    restart = {} if is_paused else {"met_at": None, "failed_at": None}
+    update(txn, name, is_paused=is_paused, **restart)
+    announce(txn, CONTROL_TOPIC)
+
+
+def request_scan(txn: Txn, name: str, paths: Sequence[str] | None = None) -> None:
+    txn.execute(scan_requests.insert(), {"listener": name, "paths": paths})
+    announce(txn, CONTROL_TOPIC)
+
+
+def scan_requested(txn: Txn) -> set[str]:
+    return set(txn.scalars(select(scan_requests.c.listener).distinct()))
+
+
+def pop_scan_requests(txn: Txn, name: str) -> list[list[str] | None]:
+    """The paths of each request; None for a whole scan."""
+    mine = scan_requests.delete().where(scan_requests.c.listener == name)
+    return list(txn.scalars(mine.returning(scan_requests.c.paths)))
+
+
+def find(txn: Txn, name: str) -> ListenerRecord | None:
+    row = txn.execute(select(listeners).where(listeners.c.name == name)).first()
+    return ListenerRecord(*row) if row else None
+
+
+def list_all(txn: Txn) -> list[ListenerRecord]:
+    rows = txn.execute(select(listeners).order_by(listeners.c.name))
+    return [ListenerRecord(*row) for row in rows]

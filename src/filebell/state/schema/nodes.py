@@ -1,0 +1,23 @@
+"""The processes that share a state, and how they wake each other."""
+
+from sqlalchemy import BigInteger, Column, Integer, Table, Text
+
+from filebell.state.schema.base import AnyText, Json, Time, metadata
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("host", AnyText, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("labels", Json, nullable=False),
+    Column("started", Time, nullable=False),
+    Column("heartbeat", Time, nullable=False),
+)
+
+topics = Table(
+    "topics",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("count", BigInteger, nullable=False),
+)

@@ -1,0 +1,62 @@
+"""A listener's snapshot of one location: its own row, and the digests of its pages.
+
+A page is intact while every file in it has an entry that names the page and agrees with it.
+Whoever changes such an entry breaks the page, so that its digest no longer hides it.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from filebell.state.schema.listening import entries, pages, snapshots
+from filebell.state.sql import Txn, in_groups, upsert
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotRecord:
+    id: int
+    listener: str
+    location: str
+    selection: dict[str, Any] | None
+    """What was selected in the last complete scan; None before the first."""
+    baseline_since: float | None
+    """When the listener first started with a selection that has had no complete scan yet."""
+    memo: dict[str, Any] | None
+
+
+def find(txn: Txn, listener: str, location: str) -> SnapshotRecord | None:
+    row = txn.execute(select(snapshots).filter_by(listener=listener, location=location)).first()
+    return SnapshotRecord(*row) if row else None
+
+
+def find_or_add(txn: Txn, listener: str, location: str) -> SnapshotRecord:
+    if found := find(txn, listener, location):
+        return found
+    added = snapshots.insert().values(listener=listener, location=location)
+    snapshot = txn.execute(added.returning(snapshots.c.id)).scalar_one()
+    return SnapshotRecord(snapshot, listener, location, None, None, None)
+
+
+def update(txn: Txn, snapshot: int, **columns: object) -> None:
+    txn.execute(snapshots.update().where(snapshots.c.id == snapshot), columns)
+
+
+def load_pages(txn: Txn, snapshot: int) -> dict[int, bool]:
+    """Whether each page is intact, by its digest."""
+    query = select(pages.c.digest, pages.c.is_intact).where(pages.c.snapshot == snapshot)
+    return dict(txn.execute(query).all())
+
+
+def put_pages(txn: Txn, snapshot: int, intact: Mapping[int, bool]) -> None:
+    rows = [{"snapshot": snapshot, "digest": d, "is_intact": ok} for d, ok in intact.items()]
+    if rows:
+        txn.execute(upsert(txn, pages, "is_intact"), rows)
+
+
+def drop_unused_pages(txn: Txn, snapshot: int, digests: Iterable[int]) -> None:
+    used = select(entries).where(entries.c.snapshot == snapshot, entries.c.page == pages.c.digest)
+    unused = pages.delete().where(pages.c.snapshot == snapshot, ~used.exists())
+    for group in in_groups(digests):
+        txn.execute(unused.where(pages.c.digest.in_(group)))

@@ -1,0 +1,80 @@
+"""How a job tells a listener that it takes files out of the source.
+
+Only the listener writes its snapshot. It leaves a path alone while a row here names it, and
+clears the finished rows before each look, so a listing begun before a move never counts.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from sqlalchemy import select
+
+from filebell.state.schema.listening import snapshots, takings
+from filebell.state.sql import Txn, announce, in_groups, upsert
+
+TOPIC = "takings"
+
+Outcome = Literal["taken", "left"]
+
+
+class Finished(NamedTuple):
+    path: str
+    outcome: Outcome
+    stale_version: str | None
+
+
+def begin(txn: Txn, listener: str, source: str, taker: str, paths: Iterable[str]) -> None:
+    """Store this before moving or removing the paths. `taker` is the job's id."""
+    _put(txn, listener, source, taker, dict.fromkeys(paths), None)
+
+
+def taken(txn: Txn, listener: str, source: str, taker: str, paths: Iterable[str]) -> None:
+    """The paths are gone: no deletion is reported, and the same name again is an arrival."""
+    _put(txn, listener, source, taker, dict.fromkeys(paths), "taken")
+
+
+def left(
+    txn: Txn, listener: str, source: str, taker: str, versions: Mapping[str, str | None]
+) -> None:
+    """The paths stay, or were never `begin`-ed. Where a version is given, the job did not find
+    it; if the listener still holds that version, it reports whatever is there as updated."""
+    _put(txn, listener, source, taker, versions, "left")
+
+
+def among(txn: Txn, snapshot: int, paths: Iterable[str]) -> set[str]:
+    mine = select(takings.c.path).where(takings.c.snapshot == snapshot)
+    if txn.scalar(mine.limit(1)) is None:
+        return set()
+    groups = (mine.where(takings.c.path.in_(group)) for group in in_groups(paths))
+    return {path for query in groups for path in txn.scalars(query)}
+
+
+def pop_finished(txn: Txn, snapshot: int) -> list[Finished]:
+    done = takings.delete().where(takings.c.snapshot == snapshot, takings.c.outcome.is_not(None))
+    columns = (takings.c.path, takings.c.outcome, takings.c.stale_version)
+    return [Finished(*row) for row in txn.execute(done.returning(*columns))]
+
+
+def listeners_with_finished(txn: Txn) -> set[str]:
+    finished = select(takings).where(
+        takings.c.snapshot == snapshots.c.id, takings.c.outcome.is_not(None)
+    )
+    return set(txn.scalars(select(snapshots.c.listener).where(finished.exists())))
+
+
+def _put(
+    txn: Txn,
+    listener: str,
+    source: str,
+    taker: str,
+    versions: Mapping[str, str | None],
+    outcome: Outcome | None,
+) -> None:
+    snapshot = txn.scalar(select(snapshots.c.id).filter_by(listener=listener, location=source))
+    if snapshot is None or not versions:
+        return
+    shared = {"snapshot": snapshot, "taker": taker, "outcome": outcome}
+    rows = [shared | {"path": path, "stale_version": v} for path, v in versions.items()]
+    txn.execute(upsert(txn, takings, "outcome", "stale_version"), rows)
+    if outcome:
+        announce(txn, TOPIC)

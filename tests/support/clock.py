@@ -1,0 +1,51 @@
+"""A clock that moves only when a test says so, and waiting for conditions."""
+
+import inspect
+import math
+import time
+
+import anyio
+
+from filebell.model.clock import Clock
+
+
+class FakeClock(Clock):
+    def __init__(self, start=None):
+        self._now = time.time() if start is None else start
+        self._waiters = {}
+
+    def now(self):
+        return self._now
+
+    def steady(self):
+        return self._now
+
+    def advance(self, seconds):
+        self._now += seconds
+        for scope, until in list(self._waiters.items()):
+            if until <= self._now:
+                scope.cancel()
+
+    @property
+    def alarms(self):
+        """The times that someone is waiting for."""
+        return sorted(until for until in self._waiters.values() if until != math.inf)
+
+    async def wait(self, event, until=math.inf):
+        if until > self._now:
+            with anyio.CancelScope() as scope:
+                self._waiters[scope] = until
+                try:
+                    await event.wait()
+                finally:
+                    del self._waiters[scope]
+
+
+async def eventually(condition, timeout=30):
+    """Wait until a plain or async function gives something true, and return that."""
+    with anyio.fail_after(timeout):
+        while True:
+            result = condition()
+            if result := await result if inspect.isawaitable(result) else result:
+                return result
+            await anyio.sleep(0.01)
