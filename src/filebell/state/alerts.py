@@ -1,0 +1,149 @@
+"""Alerts: raised and resolved in the transaction of whoever finds the fault, or its end."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, bindparam, func, select
+
+from filebell.model.secrets import redact
+from filebell.model.times import format_time
+from filebell.state.schema.alerts import alerts, deliveries
+from filebell.state.sql import Txn, announce, in_groups, upsert
+
+TOPIC = "alerts"
+"""Announced when an alert is raised or resolved."""
+
+LONGEST_MESSAGE = 4000
+
+AlertKind = Literal["source_down", "job_failed", "missing", "incomplete", "stuck"]
+ALERT_KINDS: tuple[AlertKind, ...] = ("source_down", "job_failed", "missing", "incomplete", "stuck")
+
+
+@dataclass(frozen=True, slots=True)
+class AlertRecord:
+    id: int
+    kind: str
+    about: str
+    """The name of a listener or flow."""
+    key: str
+    """Tells apart alerts of one kind about it: a job's id, a path, or empty."""
+    message: str
+    raised_at: float
+    resolved_at: float | None
+    is_delivered: bool
+    """Every address has been told all that there is to tell."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.resolved_at is None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "about": self.about,
+            "key": self.key,
+            "message": self.message,
+            "status": "open" if self.is_open else "resolved",
+            "raised": format_time(self.raised_at),
+            "resolved": None if self.resolved_at is None else format_time(self.resolved_at),
+            "delivered": self.is_delivered,
+        }
+
+
+_IS_OPEN = alerts.c.resolved_at.is_(None)
+_OWED = select(deliveries.c.alert).where(
+    deliveries.c.alert == alerts.c.id, deliveries.c.told < deliveries.c.owed
+)
+_IS_DELIVERED = alerts.c.is_routed & ~_OWED.correlate(alerts).exists()
+RECORDS = select(*(column for column in alerts.c if column.name != "is_routed"), _IS_DELIVERED)
+"""The columns of an `AlertRecord`."""
+
+_RESOLVE = (
+    alerts.update()
+    .where(alerts.c.about == bindparam("of"), alerts.c.kind == bindparam("of_kind"))
+    .where(alerts.c.key == bindparam("of_key"), _IS_OPEN)
+    .values(resolved_at=bindparam("now"), is_routed=False)
+)
+
+
+def raise_alert(txn: Txn, kind: AlertKind, about: str, key: str, message: str, now: float) -> bool:
+    """False, with nothing changed, if this alert is already open."""
+    message = redact(message)
+    if len(message) > LONGEST_MESSAGE:
+        message = message[: LONGEST_MESSAGE - 1] + "…"
+    row = {"kind": kind, "about": about, "key": key, "message": message, "raised_at": now}
+    added = txn.execute(upsert(txn, alerts).returning(alerts.c.id), row | {"is_routed": False})
+    return _announced(txn, len(added.all())) > 0
+
+
+def resolve_alert(txn: Txn, kind: AlertKind, about: str, key: str, now: float) -> bool:
+    """False, at the cost of one look at an index, if this alert is not open."""
+    which = {"of": about, "of_kind": kind, "of_key": key, "now": now}
+    return _announced(txn, txn.execute(_RESOLVE, which).rowcount) > 0
+
+
+def resolve_all(txn: Txn, about: str, now: float, kind: AlertKind | None = None) -> int:
+    """For a listener or flow that is no more."""
+    change = alerts.update().where(*_conditions(about, kind, True))
+    return _announced(txn, txn.execute(change.values(resolved_at=now, is_routed=False)).rowcount)
+
+
+def open_keys(txn: Txn, kind: AlertKind, about: str) -> set[str]:
+    return set(txn.scalars(select(alerts.c.key).where(*_conditions(about, kind, True))))
+
+
+def find(txn: Txn, id_: int) -> AlertRecord | None:
+    row = txn.execute(RECORDS.where(alerts.c.id == id_)).first()
+    return AlertRecord(*row) if row else None
+
+
+def list_alerts(
+    txn: Txn,
+    *,
+    about: str | None = None,
+    kind: str | None = None,
+    is_open: bool | None = None,
+    since: float | None = None,
+    before: int | None = None,
+    limit: int = 100,
+) -> list[AlertRecord]:
+    """Newest first. For the next page, pass the last one's id as `before`."""
+    query = RECORDS.where(*_conditions(about, kind, is_open))
+    if since is not None:
+        query = query.where(alerts.c.raised_at >= since)
+    if before is not None:
+        query = query.where(alerts.c.id < before)
+    rows = txn.execute(query.order_by(alerts.c.id.desc()).limit(limit))
+    return [AlertRecord(*row) for row in rows]
+
+
+def open_counts(txn: Txn) -> dict[tuple[str, str], int]:
+    """By `about` and kind."""
+    groups = (alerts.c.about, alerts.c.kind)
+    rows = txn.execute(select(*groups, func.count()).where(_IS_OPEN).group_by(*groups))
+    return {(about, kind): count for about, kind, count in rows}
+
+
+def prune(txn: Txn, before: float, limit: int) -> int:
+    """Remove up to `limit` alerts that were resolved before then and delivered; say how many."""
+    old = select(alerts.c.id).where(alerts.c.resolved_at < before, _IS_DELIVERED)
+    ids = txn.scalars(old.limit(limit)).all()
+    for group in in_groups(ids):
+        txn.execute(deliveries.delete().where(deliveries.c.alert.in_(group)))
+        txn.execute(alerts.delete().where(alerts.c.id.in_(group)))
+    return len(ids)
+
+
+def _conditions(
+    about: str | None, kind: str | None, is_open: bool | None
+) -> list[ColumnElement[bool]]:
+    wanted = {"about": about, "kind": kind}
+    equal = [alerts.c[name] == value for name, value in wanted.items() if value is not None]
+    return equal if is_open is None else [*equal, _IS_OPEN if is_open else ~_IS_OPEN]
+
+
+def _announced(txn: Txn, changed: int) -> int:
+    if changed:
+        announce(txn, TOPIC)
+    return changed
