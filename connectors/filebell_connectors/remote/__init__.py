@@ -1,0 +1,1 @@
+"""What the connectors for remote stores with real folders share."""

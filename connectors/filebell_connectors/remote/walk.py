@@ -1,0 +1,159 @@
+"""A scan of a remote tree: many folders at once, each streamed into pages."""
+
+import posixpath
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskGroup
+
+from filebell.model.errors import Denied, Missing, ungrouped
+from filebell.model.files import join_path
+from filebell.sources.listing import DEEPEST_FOLDER, Listing, folder_pages
+from filebell_connectors.remote.entries import (
+    FILE,
+    FOLDER,
+    LINK,
+    UNKNOWN,
+    UNREADABLE,
+    Entry,
+    Info,
+    stamp_of,
+)
+from filebell_connectors.remote.faults import Failed, LoginDenied
+from filebell_connectors.remote.store import FolderStore
+
+_ROWS_BEFORE_PAGING = 8192
+
+
+class _Folder(NamedTuple):
+    path: str
+    """Below the root."""
+    trail: tuple[str, ...]
+    """The identities of the folders that lead here, and last its own."""
+
+
+class Walk:
+    _tasks: TaskGroup
+
+    def __init__(self, store: FolderStore, listing: Listing) -> None:
+        self._store = store
+        self._listing = listing
+        self._waiting: list[_Folder] = []
+        self._workers = 0
+        self._some_vanished = False
+
+    async def run(self) -> None:
+        root = self._listing.root
+        may_loop = self._listing.follow_links or (
+            self._store.hides_links and self._listing.recursive
+        )
+        identity = await self._store.identify(root) if may_loop else ""
+        with ungrouped():
+            async with anyio.create_task_group() as self._tasks:
+                self._add(_Folder("", (identity or root,)))
+        if self._some_vanished:
+            # If the root itself went away half-way, that is an outage and not many deletions.
+            await self._store.check(root)
+
+    def _add(self, folder: _Folder) -> None:
+        self._waiting.append(folder)
+        if self._workers < self._store.folders_at_once:
+            self._workers += 1
+            self._tasks.start_soon(self._work)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            await self._list(self._waiting.pop())
+        self._workers -= 1
+
+    async def _list(self, folder: _Folder) -> None:
+        rows: list[Entry] = []
+        async with aclosing(self._files(folder)) as batches:
+            async for batch in batches:
+                rows += batch
+                if len(rows) >= _ROWS_BEFORE_PAGING:
+                    # The last page may not be full yet.
+                    *pages, (_, rows) = folder_pages(folder.path, rows)
+                    for digest, page in pages:
+                        await self._offer(folder, digest, page)
+        for digest, page in folder_pages(folder.path, rows):
+            await self._offer(folder, digest, page)
+
+    async def _offer(self, folder: _Folder, digest: int, page: list[Entry]) -> None:
+        if self._listing.wants(digest, len(page)):
+            start = f"{folder.path}/" if folder.path else ""
+            files = {start + name: stamp_of(size, ns, key) for name, _, size, ns, key in page}
+            await self._listing.add(digest, files)
+
+    async def _files(self, folder: _Folder) -> AsyncGenerator[list[Entry]]:
+        try:
+            async with aclosing(self._store.entries(self._whole(folder.path))) as batches:
+                async for batch in batches:
+                    files = [entry for entry in batch if entry[1] == FILE and "/" not in entry[0]]
+                    if len(files) < len(batch):
+                        files += await self._sort_out(folder, batch)
+                    yield files
+        except (Missing, Denied, Failed) as error:
+            if not folder.path:
+                raise
+            self._pass_over(folder.path, error)
+
+    async def _sort_out(self, folder: _Folder, batch: list[Entry]) -> list[Entry]:
+        """Deal with all that is not plainly a file, and give what turns out to be one."""
+        unclear = []
+        for entry in batch:
+            name, kind, _, _, detail = entry
+            if "/" in name:
+                self._listing.unreadable[join_path(folder.path, name)] = "its name holds a /"
+            elif kind == FOLDER:
+                self._enter(folder, name, detail)
+            elif kind == UNREADABLE:
+                self._listing.unreadable[join_path(folder.path, name)] = detail
+            elif kind == UNKNOWN or (kind == LINK and self._listing.follow_links):
+                unclear.append(entry)
+        files: list[Entry] = []
+        if unclear:
+            with ungrouped():
+                async with anyio.create_task_group() as lookups:
+                    for entry in unclear:
+                        lookups.start_soon(self._clear_up, folder, entry, files)
+        return sorted(files)
+
+    async def _clear_up(self, folder: _Folder, entry: Entry, files: list[Entry]) -> None:
+        name, link_target = entry[0], entry[4]
+        path, follow = join_path(folder.path, name), self._listing.follow_links
+        try:
+            found = await self._store.look(self._whole(path), follow_links=follow) or Info(UNKNOWN)
+            if found.kind == FILE:
+                files.append((name, *found))
+            elif found.kind == FOLDER:
+                identity = await self._store.identify(self._whole(path)) if follow else ""
+                guess = posixpath.normpath(posixpath.join(folder.trail[-1], link_target or name))
+                if (identity or guess) not in folder.trail:
+                    self._enter(folder, name, identity or guess)
+        except (Missing, Denied, Failed) as error:
+            self._pass_over(path, error)
+
+    def _enter(self, parent: _Folder, name: str, identity: str) -> None:
+        path = join_path(parent.path, name)
+        if name in ("", ".", "..") or not self._listing.enters(path):
+            return
+        if identity in parent.trail:
+            self._listing.unreadable[path] = "it leads back to a folder above it"
+        elif len(parent.trail) > DEEPEST_FOLDER:
+            self._listing.unreadable[path] = f"it lies more than {DEEPEST_FOLDER} folders deep"
+        elif (identity := identity or join_path(parent.trail[-1], name)) not in parent.trail:
+            self._add(_Folder(path, (*parent.trail, identity)))
+
+    def _pass_over(self, path: str, error: Exception) -> None:
+        if isinstance(error, LoginDenied):
+            raise error
+        if isinstance(error, Missing):
+            self._some_vanished = True
+        else:
+            self._listing.unreadable[path] = str(error)
+
+    def _whole(self, path: str) -> str:
+        return join_path(self._listing.root, path)
