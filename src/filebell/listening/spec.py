@@ -1,13 +1,15 @@
 """What one listener is to watch, and by which rules."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location
 from filebell.model.rules import Rules
-from filebell.model.wildcards import parse_wildcard
+from filebell.model.selection import Selection
+from filebell.model.wildcards import escape_wildcard, parse_wildcard
+from filebell.sources.connector import Traits
 
 _PATTERN_KEYS = ("pattern", "regex", "path_regex")
 
@@ -35,3 +37,30 @@ class ListenerSpec:
             key = f"{where}.queue".removeprefix(".")
             raise ConfigError(f"{key}: only an s3:// source can have a queue; drop the key")
         return cls(name, location, parsed)
+
+    @property
+    def may_name_a_file(self) -> bool:
+        rules = self.rules
+        is_folder = rules.has_pattern or rules.folders or rules.partitions or rules.sentinel
+        return bool(self.location.name) and not is_folder
+
+    def as_file(self) -> Self:
+        """The same, taking the location as one file in its folder."""
+        pattern = (escape_wildcard(self.location.name),)
+        only = self.with_rules(pattern=pattern, recursive=False, follow_links=True)
+        return replace(only, location=self.location.parent)
+
+    def with_rules(self, **rules: object) -> Self:
+        """The values must be as `Rules` holds them: they are not checked."""
+        return replace(self, rules=self.rules.model_copy(update=rules))
+
+    def stable_for(self, traits: Traits) -> float:
+        if self.rules.stable_for is not None:
+            return self.rules.stable_for
+        return Traits().stable_for if self.rules.folders else traits.stable_for
+
+    def interval(self, traits: Traits) -> float:
+        return self.rules.interval or traits.interval
+
+    def selection(self, now: float) -> Selection:
+        return Selection(self.rules, self.hidden, now)

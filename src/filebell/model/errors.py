@@ -70,7 +70,8 @@ def ungrouped() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        first: BaseException = group
-        while isinstance(first, BaseExceptionGroup):
+        first = group.exceptions[0]
+        # A group that the caller's own code raised inside stays whole.
+        while isinstance(first, BaseExceptionGroup) and first.subgroup(Error):
             first = first.exceptions[0]
         raise first from first.__cause__

@@ -72,6 +72,14 @@ class Location:
         """A path below this one, taken as it is."""
         return replace(self, path=join_path(self.path, path))
 
+    def moved_to(self, url: str) -> "Location":
+        """What a stored URL names; with this location's login if it is on the same store."""
+        if url == self.url:
+            return self
+        other = parse_location(url)
+        is_same = replace(other, path="").url == replace(self, path="").url
+        return replace(self, path=other.path) if is_same else other
+
     def path_below(self, folder: "Location") -> str | None:
         """This location's path below `folder`: empty for the folder itself, None if outside."""
         if self.url == folder.url:

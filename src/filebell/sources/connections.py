@@ -23,6 +23,7 @@ _EXTRAS = {
     "abfss": "azure",
     "sftp": "sftp",
     "smb": "smb",
+    "webhdfs": "webhdfs",
 }
 
 

@@ -17,6 +17,10 @@ from filebell.model.files import Stamp
 
 DEEPEST_FOLDER = 200
 
+ROOT_ANCHOR = "anchor"
+"""The memo's key for proof that the root is the same one, such as its mount. A sentinel is
+better proof, and clears it."""
+
 _SHORTEST_PAGE = 1024
 _LONGEST_PAGE = 4096
 

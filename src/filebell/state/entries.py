@@ -38,9 +38,7 @@ def held(
     is_indicator: bool | None = None,
 ) -> list[Entry]:
     """Entries that are not at rest, oldest file first, going on after the one given."""
-    query = _of(snapshot, _HELD)
-    if after:
-        query = query.where(tuple_(_c.modified_ns, _c.path) > (after.stamp.modified_ns, after.path))
+    query = _held(snapshot, limit, after)
     if due_by is not None:
         # The sum keeps the planner on the index that gives the order, so nothing is sorted.
         query = query.where(_c.due + 0 <= due_by)
@@ -48,7 +46,7 @@ def held(
         query = query.where(_c.hold == hold)
     if is_indicator is not None:
         query = query.where(_c.is_indicator == is_indicator)
-    return _load(txn, query.order_by(_c.modified_ns, _c.path).limit(limit))
+    return _load(txn, query)
 
 
 def due(txn: Txn, snapshot: int, by: float, limit: int) -> list[Entry]:
@@ -71,27 +69,31 @@ def count_held(txn: Txn, snapshot: int) -> int:
 
 def held_longer(txn: Txn, snapshot: int, since: float, limit: int) -> list[Entry]:
     """Files that have been held without a break since before that time."""
-    query = _of(snapshot, _HELD, _c.held_since <= since, ~_c.is_indicator)
-    return _load(txn, query.order_by(_c.modified_ns, _c.path).limit(limit))
+    return _load(txn, _held(snapshot, limit, None).where(_c.held_since <= since, ~_c.is_indicator))
 
 
 def indicators(txn: Txn, snapshot: int, gates: Iterable[str]) -> dict[str, Entry]:
-    queries = (_at_gates(snapshot, group, _c.is_indicator) for group in in_groups(gates))
+    mine = _of(snapshot, _c.gate.is_not(None), _c.is_indicator)
+    queries = (mine.where(_c.gate.in_(group)) for group in in_groups(gates))
     return {str(entry.gate): entry for query in queries for entry in _load(txn, query)}
 
 
-def gates_with_held_files(txn: Txn, snapshot: int, gates: Iterable[str]) -> set[str]:
-    queries = (_at_gates(snapshot, group, ~_c.is_indicator, _HELD) for group in in_groups(gates))
-    return {
-        g for query in queries for g in txn.scalars(query.with_only_columns(_c.gate).distinct())
-    }
+def spent(txn: Txn, snapshot: int, limit: int, after: Entry | None) -> list[Entry]:
+    """Indicators that are to be removed, and behind which no file is held any more."""
+    file = entries.alias("file").c
+    waiting = select(file.path).where(
+        file.snapshot == snapshot, file.gate == _c.gate, ~file.is_indicator, file.hold.is_not(None)
+    )
+    return _load(txn, _held(snapshot, limit, after).where(_c.hold == "spent", ~waiting.exists()))
 
 
-def wake_behind(txn: Txn, snapshot: int, gates: Iterable[str], now: float) -> None:
-    """Make the files that wait for these indicators due."""
-    waiting = entries.update().where(_c.snapshot == snapshot, _c.hold == "indicator")
-    for group in in_groups(gates):
-        txn.execute(waiting.where(_c.gate.is_not(None), _c.gate.in_(group)).values(due=now))
+def wake_behind(txn: Txn, snapshot: int, gates: Iterable[str] | None, now: float) -> None:
+    """Make the files that wait for these indicators, or for any, due."""
+    wake = entries.update().where(_c.snapshot == snapshot, _c.hold == "indicator").values(due=now)
+    if gates is None:
+        txn.execute(wake.where(_HELD))
+    for group in in_groups(gates or ()):
+        txn.execute(wake.where(_c.gate.is_not(None), _c.gate.in_(group)))
 
 
 def reconsider(txn: Txn, snapshot: int, stable_for: float, since: float | None = None) -> None:
@@ -99,6 +101,11 @@ def reconsider(txn: Txn, snapshot: int, stable_for: float, since: float | None =
     waiting = _c.snapshot == snapshot, _HELD, _c.hold.not_in(["baseline", "spent"])
     start = _c.since if since is None else since
     txn.execute(entries.update().where(*waiting).values(since=start, due=start + stable_for))
+
+
+def postpone_seen_since(txn: Txn, snapshot: int, since: float, due: float) -> None:
+    settling = _c.snapshot == snapshot, _c.due < due, _c.hold == "stable_for", _c.since >= since
+    txn.execute(entries.update().where(*settling).values(due=due))
 
 
 def put(txn: Txn, snapshot: int, changed: Collection[Entry]) -> None:
@@ -117,8 +124,11 @@ def _of(snapshot: int, *conditions: ColumnElement[bool]) -> Select[Any]:
     return select(entries).where(_c.snapshot == snapshot, *conditions)
 
 
-def _at_gates(snapshot: int, gates: Iterable[str], *more: ColumnElement[bool]) -> Select[Any]:
-    return _of(snapshot, _c.gate.is_not(None), _c.gate.in_(gates), *more)
+def _held(snapshot: int, limit: int, after: Entry | None) -> Select[Any]:
+    query = _of(snapshot, _HELD).order_by(_c.modified_ns, _c.path).limit(limit)
+    if after is None:
+        return query
+    return query.where(tuple_(_c.modified_ns, _c.path) > (after.stamp.modified_ns, after.path))
 
 
 def _load(txn: Txn, query: Select[Any]) -> list[Entry]:

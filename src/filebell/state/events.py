@@ -106,7 +106,7 @@ def unsubscribe(txn: Txn, subscriber: str, keep: Sequence[str] = ()) -> None:
     txn.execute(subscriptions.delete().where(mine, subscriptions.c.listener.not_in(keep)))
 
 
-def prune(txn: Txn, before: float, limit: int) -> int:
+def prune(txn: Txn, before: float, limit: int, listener: str | None = None) -> int:
     """Remove up to `limit` old events that every subscriber has handled; say how many."""
     unread = select(subscriptions).where(
         subscriptions.c.listener == events.c.listener, subscriptions.c.position < events.c.seq
@@ -114,6 +114,8 @@ def prune(txn: Txn, before: float, limit: int) -> int:
     first_kept = select(events.c.seq).where(events.c.time >= before).order_by(events.c.seq)
     end = txn.scalar(first_kept.limit(1)) or last_seq(txn) + 1
     old = select(events.c.seq).where(events.c.seq < end, ~unread.exists()).order_by(events.c.seq)
+    if listener is not None:
+        old = old.where(events.c.listener == listener)
     seqs = txn.scalars(old.limit(limit)).all()
     return txn.execute(events.delete().where(events.c.seq.in_(seqs))).rowcount
 

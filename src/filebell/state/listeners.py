@@ -7,7 +7,16 @@ from sqlalchemy import bindparam, select
 
 from filebell.model.errors import Busy
 from filebell.state import nodes
-from filebell.state.schema.listening import listeners, scan_requests
+from filebell.state.schema.listening import (
+    entries,
+    events,
+    listeners,
+    pages,
+    scan_requests,
+    snapshots,
+    subscriptions,
+    takings,
+)
 from filebell.state.sql import Txn, announce, in_groups, upsert
 
 CONTROL_TOPIC = "listeners"
@@ -24,6 +33,8 @@ class ListenerRecord:
     """When `stop_when_met` stopped it."""
     failed_at: float | None
     """When it stopped because `continue_on_failure` is false."""
+    stopped_at: float | None
+    """When it was last let go; None while it runs, and after a crash."""
     last_scan: float | None
     last_good_scan: float | None
     next_scan: float | None
@@ -48,11 +59,12 @@ def claim(txn: Txn, name: str, location: str, node: str) -> None:
             f"the listener {name} is already being run by process {owner.pid} on {owner.host}; "
             "stop that one, or use another name or state"
         )
-    update(txn, name, owner=node, location=location)
+    update(txn, name, owner=node, location=location, stopped_at=None)
 
 
-def release(txn: Txn, name: str, node: str) -> None:
-    txn.execute(listeners.update().filter_by(name=name, owner=node).values(owner=None))
+def release(txn: Txn, name: str, node: str, now: float) -> None:
+    mine = listeners.update().filter_by(name=name, owner=node)
+    txn.execute(mine.values(owner=None, stopped_at=now, next_scan=None))
     announce(txn, CONTROL_TOPIC)
 
 
@@ -65,8 +77,13 @@ def fence(txn: Txn, name: str, node: str) -> None:
         raise Busy(f"the listener {name} has been taken over by another process")
 
 
-def update(txn: Txn, name: str, **columns: object) -> None:
+def update(txn: Txn, name: str, /, **columns: object) -> None:
     txn.execute(listeners.update().where(listeners.c.name == name), columns)
+
+
+def note_failure(txn: Txn, name: str, error: str, now: float, next_scan: float) -> None:
+    failed = listeners.update().filter_by(name=name).values(failures=listeners.c.failures + 1)
+    txn.execute(failed, {"error": error, "last_scan": now, "next_scan": next_scan})
 
 
 def note_quiet_scans(txn: Txn, names: Collection[str], node: str, now: float) -> None:
@@ -97,6 +114,16 @@ def pop_scan_requests(txn: Txn, name: str) -> list[list[str] | None]:
     """The paths of each request; None for a whole scan."""
     mine = scan_requests.delete().where(scan_requests.c.listener == name)
     return list(txn.scalars(mine.returning(scan_requests.c.paths)))
+
+
+def forget(txn: Txn, name: str) -> None:
+    """Remove a listener with its snapshots, events and subscriptions."""
+    mine = select(snapshots.c.id).where(snapshots.c.listener == name)
+    for table in (entries, pages, takings):
+        txn.execute(table.delete().where(table.c.snapshot.in_(mine)))
+    for table in (snapshots, events, subscriptions, scan_requests):
+        txn.execute(table.delete().where(table.c.listener == name))
+    txn.execute(listeners.delete().where(listeners.c.name == name))
 
 
 def find(txn: Txn, name: str) -> ListenerRecord | None:

@@ -39,7 +39,7 @@ def find_or_add(txn: Txn, listener: str, location: str) -> SnapshotRecord:
     return SnapshotRecord(snapshot, listener, location, None, None, None)
 
 
-def update(txn: Txn, snapshot: int, **columns: object) -> None:
+def update(txn: Txn, snapshot: int, /, **columns: object) -> None:
     txn.execute(snapshots.update().where(snapshots.c.id == snapshot), columns)
 
 

@@ -16,7 +16,12 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-metadata = MetaData(naming_convention={"uq": "%(table_name)s_%(column_0_N_name)s_unique"})
+metadata = MetaData(
+    naming_convention={
+        "ix": "%(table_name)s_by_%(column_0_N_name)s",
+        "uq": "%(table_name)s_%(column_0_N_name)s_unique",
+    }
+)
 
 _UNSTORABLE = re.compile("[\\\\\0\ud800-\udfff]")
 _ESCAPE = re.compile(r"\\([0-9a-f]{4})")

@@ -14,6 +14,7 @@ listeners = Table(
     Column("is_paused", Boolean, nullable=False, default=False),
     Column("met_at", Time),
     Column("failed_at", Time),
+    Column("stopped_at", Time),
     Column("last_scan", Time),
     Column("last_good_scan", Time),
     Column("next_scan", Time),

@@ -1,0 +1,84 @@
+"""What the benchmarks share. Each suite is a module with `measure(scale) -> list[Result]`."""
+
+import statistics
+import tempfile
+import time
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filebell.listening.spec import ListenerSpec
+from filebell.model.locations import parse_location
+from filebell.service.node import open_node
+from filebell.state import entries, snapshots
+
+
+@dataclass(frozen=True)
+class Result:
+    """One comparison. Less is better for both figures, so give a rate as the time it took."""
+
+    work: str
+    ours: float
+    peer: str
+    theirs: float
+    unit: str = "s"
+    at_least: float | None = None  # The target for theirs / ours: "6 times as fast".
+    at_most: float | None = None  # The target for ours / theirs: "at most twice the time".
+
+    @property
+    def is_met(self):
+        if self.at_least is not None:
+            return self.theirs / self.ours >= self.at_least
+        return None if self.at_most is None else self.ours / self.theirs <= self.at_most
+
+
+def timed(action, runs=3):
+    """The median seconds of a blocking call, and its last result."""
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        result = action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+async def timed_async(action, runs=3):
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        result = await action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def require_same(what, ours, theirs):
+    """A figure counts only if both sides saw the same files."""
+    if set(ours) != set(theirs):
+        odd = sorted(set(ours) ^ set(theirs))
+        raise AssertionError(f"{what} and filebell disagree on {len(odd)} files: {odd[:3]}")
+
+
+class Engine:
+    """The real listener on a state on disk. `await scan()` is one whole scan with its diff."""
+
+    def __init__(self, node, listener):
+        self.node, self.listener, self.scan = node, listener, listener.scan
+
+    async def paths(self):
+        """What the stored snapshot holds."""
+        spec = self.listener.spec
+
+        def read(txn):
+            snapshot = snapshots.find(txn, spec.name, spec.location.url).id
+            pages = snapshots.load_pages(txn, snapshot)
+            return {e.path for p in pages for e in entries.on_page(txn, snapshot, p, "", 10**9)}
+
+        return await self.node.database.read(read)
+
+
+@asynccontextmanager
+async def engine(url, options=None, **rules):
+    spec = ListenerSpec.parse(parse_location(url, options), rules)
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_node(Path(folder, "state.db")) as node, node.listener(spec) as listener:
+            yield Engine(node, listener)

@@ -1,0 +1,205 @@
+"""The local connector. Every call runs in a thread with a deadline, as a share can hang."""
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
+
+import anyio
+
+from filebell.model.errors import Changed, Exists, Missing, Unavailable
+from filebell.model.files import Stamp
+from filebell.model.locations import Location
+from filebell.sources.connector import CHUNK_SIZE, Connector, Notify, Traits, partial_path
+from filebell.sources.listing import Listing
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.local.errors import uniform
+from filebell_connectors.local.files import Files, rename, require, sync_folder
+from filebell_connectors.local.mounts import Mounts
+from filebell_connectors.local.scanning import LocalScan, Roots
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator
+
+    from filebell_connectors.local.notifications import Notifications
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+_DISK = Traits(stable_for=2.0, interval=1.0, is_local_disk=True)
+_SHARE = Traits(stable_for=10.0, interval=1.0)
+_THREADS = 32
+
+
+class LocalConnector(Connector):
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        options.refuse_unknown("file", ("auto_mkdir",))
+        self._mounts = Mounts()
+        self._roots = Roots(self._mounts)
+        self._files = Files(self._mounts)
+        self._notifications: Notifications | None = None
+        self._threads = anyio.CapacityLimiter(options.max_requests or _THREADS)
+        self._hung: set[str] = set()
+
+    async def traits(self, folder: str) -> Traits:
+        try:
+            mount = await self._call(folder, self._mounts.holding, folder)
+        except Unavailable:
+            return _SHARE
+        return _SHARE if mount.is_network else _DISK
+
+    async def scan(self, listing: Listing) -> None:
+        scan = LocalScan(listing, self._mounts, self._roots)
+        while not scan.is_finished:
+            if page := await self._call(listing.root, scan.advance):
+                await listing.add(*page)
+
+    async def check(self, folder: str, memo: dict[str, Any]) -> None:
+        def verify() -> None:
+            self._roots.verify(folder, memo)
+            self._roots.verify_sub_mounts(folder, memo)
+            os.close(os.open(folder, os.O_RDONLY))
+
+        await self._call(folder, verify)
+
+    async def stat(self, path: str, *, follow_links: bool = True) -> Stamp | None:
+        return await self._call(path, self._files.stat, path, follow_links)
+
+    @asynccontextmanager
+    async def read(
+        self, path: str, expected: Stamp | None = None
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        import aiofiles
+
+        async def chunks() -> "AsyncGenerator[bytes]":
+            while chunk := await self._within_deadline(path, file.read(CHUNK_SIZE)):
+                yield chunk
+            require(path, await self._call(path, self._files.stat_open, file.fileno(), path), stamp)
+
+        opening = aiofiles.open(path, "rb", buffering=0, opener=_open_without_waiting)
+        file = await self._within_deadline(path, opening)
+        try:
+            found = await self._call(path, self._files.stat_open, file.fileno(), path)
+            stamp = require(path, found, expected)
+            async with aclosing(chunks()) as stream:
+                yield stream
+        finally:
+            with anyio.move_on_after(0.5, shield=True):
+                await file.close()
+
+    async def write(
+        self, path: str, chunks: AsyncIterable[bytes], *, overwrite: bool, tag: str
+    ) -> Stamp:
+        return await self._write(path, chunks, overwrite, tag, None)
+
+    async def move(self, path: str, target: str, expected: Stamp, *, overwrite: bool) -> Stamp:
+        both = f"{path} to {target}"
+        if moved := await self._call(both, self._files.move, path, target, expected, overwrite):
+            return moved
+        async with self.read(path, expected) as chunks:
+            copy = await self._write(target, chunks, overwrite, path, expected.modified_ns)
+        with suppress(Changed, Missing):  # The version that was seen is safe; a newer one stays.
+            await self.remove(path, expected)
+        return copy
+
+    async def remove(self, path: str, expected: Stamp | None = None) -> None:
+        await self._call(path, self._files.remove, path, expected)
+
+    async def remove_folder(self, folder: str) -> None:
+        with suppress(Missing, Exists):
+            await self._call(folder, os.rmdir, folder)
+
+    async def hints(self, listing: Listing, queue: str | None, notify: Notify) -> None:
+        from filebell_connectors.local.notifications import Notifications
+
+        if (await self.traits(listing.root)).is_local_disk:
+            self._notifications = self._notifications or Notifications()
+            await self._notifications.follow(listing, notify)
+
+    async def aclose(self) -> None:
+        if self._notifications:
+            await self._notifications.aclose()
+
+    async def _write(
+        self,
+        path: str,
+        chunks: AsyncIterable[bytes],
+        overwrite: bool,
+        tag: str,
+        modified_ns: int | None,
+    ) -> Stamp:
+        import aiofiles
+
+        def prepare() -> None:
+            if not overwrite and os.path.lexists(path):
+                raise Exists(f"{path} exists already")
+            try:
+                os.makedirs(folder, exist_ok=True)
+            except FileExistsError:
+                raise Missing(f"{folder} is a file, where a folder is needed") from None
+
+        def publish() -> Stamp:
+            if modified_ns is not None:
+                os.utime(partial, ns=(modified_ns, modified_ns))
+            os.fsync(file.fileno())
+            stamp = require(partial, self._files.stat(partial), None)
+            rename(partial, path, overwrite=overwrite)
+            sync_folder(folder)
+            return stamp
+
+        folder, partial = os.path.dirname(path), partial_path(path, tag)
+        await self._call(path, prepare)
+        file = await self._within_deadline(path, aiofiles.open(partial, "wb", opener=_open_no_link))
+        try:
+            async for chunk in chunks:
+                await self._within_deadline(path, file.write(chunk))
+            await self._within_deadline(path, file.flush())
+            return await self._call(path, publish)
+        except BaseException:
+            with anyio.move_on_after(0.5, shield=True), suppress(OSError):
+                await anyio.to_thread.run_sync(os.unlink, partial, abandon_on_cancel=True)
+            raise
+        finally:
+            with anyio.move_on_after(0.5, shield=True), suppress(OSError):
+                await file.close()
+
+    async def _call(
+        self, path: str, function: Callable[[*Arguments], T], *arguments: *Arguments
+    ) -> T:
+        # A thread stuck in a dead share cannot be ended, so never send a second after it.
+        if path in self._hung:
+            raise Unavailable(f"{path} still does not answer; check its mount")
+        is_running = False
+
+        def run() -> T:
+            nonlocal is_running
+            is_running = True
+            try:
+                return function(*arguments)
+            finally:
+                is_running = False
+                self._hung.discard(path)
+
+        work = anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=self._threads)
+        try:
+            return await self._within_deadline(path, work)
+        except Unavailable:
+            self._hung.add(path)
+            if not is_running:
+                self._hung.discard(path)
+            raise
+
+    async def _within_deadline(self, path: str, work: Awaitable[T]) -> T:
+        with uniform(path), anyio.move_on_after(self.options.timeout):
+            return await work
+        raise Unavailable(f"{path} did not answer in {self.options.timeout:g}s; check its mount")
+
+
+def _open_without_waiting(path: str, flags: int) -> int:
+    # Opening a named pipe that has taken the file's place would block.
+    return os.open(path, flags | os.O_NONBLOCK)
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o666)

@@ -1,0 +1,29 @@
+"""The operating system's errors, made uniform."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filebell.model.errors import Denied, Exists, Missing, StoreError, Unavailable
+
+_KINDS: dict[int | None, tuple[type[StoreError], str]] = {
+    errno.ENOENT: (Missing, "; check the path, or create it"),
+    errno.ENOTDIR: (Missing, "; a folder is needed there, not a file"),
+    errno.EISDIR: (Exists, ""),
+    errno.EEXIST: (Exists, ""),
+    errno.ENOTEMPTY: (Exists, ""),
+    errno.EACCES: (Denied, "; give this user access to it"),
+    errno.EPERM: (Denied, "; give this user access to it"),
+    errno.EROFS: (Denied, ""),
+    errno.ENAMETOOLONG: (Denied, ""),
+    errno.ENOSPC: (Unavailable, "; free some space"),
+}
+
+
+@contextmanager
+def uniform(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        kind, remedy = _KINDS.get(error.errno, (Unavailable, ""))
+        raise kind(f"{path}: {error.strerror or error}{remedy}") from None

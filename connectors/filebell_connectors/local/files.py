@@ -1,0 +1,123 @@
+"""Blocking operations on single files, which never destroy a version that was not seen."""
+
+import errno
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from filebell.model.errors import Changed, Missing
+from filebell.model.files import Stamp
+from filebell.sources.connector import partial_path
+from filebell_connectors.local.mounts import Mounts
+
+_AT_CURRENT_FOLDER = -100
+_RENAME_NO_REPLACE = 1
+
+
+class Files:
+    def __init__(self, mounts: Mounts) -> None:
+        self._mounts = mounts
+
+    def stat(self, path: str, follow_links: bool = True) -> Stamp | None:
+        try:
+            return self._mounts.stamp(os.stat(path, follow_symlinks=follow_links), path)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
+
+    def stat_open(self, descriptor: int, path: str) -> Stamp | None:
+        return self._mounts.stamp(os.fstat(descriptor), path)
+
+    def move(self, path: str, target: str, expected: Stamp, overwrite: bool) -> Stamp | None:
+        """None if a rename cannot do it: the target is on another device, or this is a link."""
+        require(path, self.stat(path), expected)
+        if os.path.islink(path):
+            return None
+        try:
+            rename(path, target, overwrite=overwrite)
+        except OSError as error:
+            if error.errno == errno.EXDEV:
+                return None
+            raise
+        if (moved := self.stat(target)) != expected:
+            self._put_back(target, path)
+        return require(path, moved, expected)
+
+    def remove(self, path: str, expected: Stamp | None) -> None:
+        if expected is None:
+            os.unlink(path)
+            return
+        # Set it aside first: an unlink could hit a version that lands after the check.
+        aside = partial_path(path, "remove")
+        found = self.stat(path)
+        if found != expected and self.stat(aside) == expected:
+            os.unlink(aside)  # A crash came between the two steps below.
+        require(path, found, expected)
+        os.replace(path, aside)
+        if (found := self.stat(aside)) != expected:
+            self._put_back(aside, path)
+        require(path, found, expected)
+        os.unlink(aside)
+
+    def _put_back(self, moved: str, path: str) -> None:
+        """The sender replaced the file between our check and our rename."""
+        try:
+            rename(moved, path, overwrite=False)
+        except FileExistsError:
+            os.unlink(moved)  # It has since been replaced once more.
+
+
+def require(path: str, found: Stamp | None, expected: Stamp | None) -> Stamp:
+    if found is None:
+        raise Missing(f"{path}: there is no such file")
+    if expected and found != expected:
+        raise Changed(f"{path} has changed since it was seen")
+    return found
+
+
+def rename(path: str, target: str, *, overwrite: bool) -> None:
+    """Makes the target's folders as needed."""
+    act = os.replace if overwrite else _rename_unless_taken
+    try:
+        act(path, target)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        act(path, target)
+
+
+def sync_folder(folder: str) -> None:
+    # Some shares cannot, and a drop folder may be writable but not readable.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _rename_unless_taken(path: str, target: str) -> None:
+    code = _atomic_rename()(os.fsencode(path), os.fsencode(target))
+    if code in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
+        code = errno.EEXIST if os.path.lexists(target) else 0
+        if not code:
+            os.rename(path, target)
+    if code:
+        raise OSError(code, os.strerror(code), target)
+
+
+@cache
+def _atomic_rename() -> Callable[[bytes, bytes], int]:
+    """Linux's rename that refuses a taken name, giving an errno. Python has no call for it."""
+    import ctypes
+
+    call = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+
+    def attempt(path: bytes, target: bytes) -> int:
+        if call is None:
+            return errno.ENOSYS
+        failed = call(_AT_CURRENT_FOLDER, path, _AT_CURRENT_FOLDER, target, _RENAME_NO_REPLACE)
+        return ctypes.get_errno() if failed else 0
+
+    return attempt

@@ -1,0 +1,94 @@
+"""A scan of a local tree in slices, and the proof that the tree's mounts are still there."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from filebell.model.errors import Missing, Unavailable
+from filebell.model.files import Stamp, join_path
+from filebell.sources.listing import ROOT_ANCHOR, Files, Listing
+from filebell_connectors.local.mounts import Mount, Mounts
+from filebell_connectors.local.walk import SUB_MOUNTS, Identity, Walk
+
+_SLICE_SECONDS = 0.1
+_SMALL_FILES = 1000
+_SMALL_FOLDERS = 50
+
+
+class Roots:
+    """An unmounted share leaves an empty folder behind, which must not pass for the share."""
+
+    def __init__(self, mounts: Mounts) -> None:
+        self._mounts = mounts
+        self._known: dict[str, tuple[Identity, Mount]] = {}
+
+    def verify(self, root: str, memo: dict[str, Any]) -> tuple[Identity, Mount]:
+        status = os.stat(os.path.join(root, "."))
+        identity = status.st_dev, status.st_ino
+        known = self._known.get(root)
+        if known is None or known[0] != identity:
+            known = self._known[root] = identity, self._mounts.holding(root)
+        anchor = memo.get(ROOT_ANCHOR, "/")
+        if anchor not in (known[1].point, "/") and anchor not in self._mounts.table():
+            del self._known[root]
+            raise Missing(
+                f"{root} was on the mount {anchor}, which is gone; mount it again, or if the "
+                "files have moved for good, set a sentinel"
+            )
+        return known
+
+    def verify_sub_mounts(self, root: str, memo: dict[str, Any]) -> None:
+        for folder in memo.get(SUB_MOUNTS, ()):
+            path = join_path(root, folder)
+            if os.stat(path).st_dev == os.stat(os.path.dirname(path)).st_dev:
+                raise Missing(f"{path} is no longer mounted")
+
+
+class LocalScan:
+    def __init__(self, listing: Listing, mounts: Mounts, roots: Roots) -> None:
+        self._listing = listing
+        self._mounts = mounts
+        self._roots = roots
+        self._slices = self._run()
+        self.is_finished = False
+
+    def advance(self) -> tuple[int, Files] | None:
+        """Block until a page is wanted, the scan is finished, or a slice of time has passed."""
+        return next(self._slices, None)
+
+    def _run(self) -> Iterator[tuple[int, Files] | None]:
+        listing, file_count = self._listing, 0
+        before = self._roots.verify(listing.root, listing.memo)
+        walk, pause = Walk(listing, self._mounts), time.monotonic() + _SLICE_SECONDS
+        for page in walk.pages():
+            file_count += len(page.rows) if page else 0
+            if page and listing.wants(page.digest, len(page.rows)):
+                start = f"{page.folder}/" if page.folder else ""
+                yield page.digest, {start + row[0]: Stamp.of(*row[1:]) for row in page.rows}
+            elif time.monotonic() > pause:
+                yield None
+                pause = time.monotonic() + _SLICE_SECONDS
+        if self._roots.verify(listing.root, listing.memo) != before or walk.root != before[0]:
+            raise Unavailable(f"{listing.root} was replaced during the scan")
+        listing.unreadable.update(walk.unreadable)
+        listing.memo.update(
+            {ROOT_ANCHOR: before[1].point, SUB_MOUNTS: sorted(set(walk.sub_mounts))}
+        )
+        is_small = file_count <= _SMALL_FILES and walk.folder_count <= _SMALL_FOLDERS
+        if is_small and not (before[1].is_network or walk.sub_mounts or walk.unreadable):
+            listing.rescan = lambda: self._digests(before[0], file_count)
+        self.is_finished = True
+
+    def _digests(self, root: Identity, most_files: int) -> set[int]:
+        walk, digests = Walk(self._listing, self._mounts), set()
+        for page in walk.pages():
+            if page:
+                digests.add(page.digest)
+                most_files -= len(page.rows)
+            if most_files < 0 or walk.folder_count > _SMALL_FOLDERS:
+                break
+        else:
+            if walk.root == root and not (walk.unreadable or walk.sub_mounts):
+                return digests
+        raise Unavailable(f"{self._listing.root} needs a full scan")

@@ -1,0 +1,3 @@
+from filebell.cli.main import main
+
+main()

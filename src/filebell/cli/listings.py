@@ -1,0 +1,45 @@
+"""Files and events as lines."""
+
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+
+from filebell.cli.output import print_json, print_lines, printable, styled
+from filebell.model.files import EventInfo, FileInfo
+from filebell.model.times import format_time
+
+_COLOURS = {"arrived": "green", "updated": "yellow", "deleted": "red"}
+
+
+def print_files(files: Iterable[FileInfo], as_json: bool) -> None:
+    if as_json:
+        print_json(file.to_json() for file in files)
+    else:
+        print_lines(_line(file.modified, None, file) for file in files)
+
+
+def print_events(events: Iterable[EventInfo], as_json: bool) -> None:
+    if as_json:
+        print_json(event.to_json() for event in events)
+    else:
+        print_lines(_line(event.time, event.kind, event.file) for event in events)
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.95 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+
+
+def human_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _line(moment: datetime, kind: str | None, file: FileInfo) -> str:
+    path = printable(file.path) + ("/" if file.is_folder else "")
+    if not sys.stdout.isatty():
+        return "\t".join(filter(None, (format_time(moment), kind, str(file.size), path)))
+    time, size = styled(human_time(moment), "dim"), f"{human_size(file.size):>8}"
+    return "  ".join(filter(None, (time, kind and styled(kind, _COLOURS[kind]), size, path)))

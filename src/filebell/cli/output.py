@@ -1,0 +1,52 @@
+"""Data to stdout and messages to stderr: aligned and coloured on a terminal, plain in a pipe."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import IO, Any
+
+import click
+
+from filebell.model.errors import Error
+from filebell.model.secrets import redact
+
+FAILED, USAGE, TIMED_OUT, INTERRUPTED = 1, 2, 124, 130
+
+# Control characters, raw bytes, and the marks that make a terminal reverse its text.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Text from outside, on one line and unable to steer a terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def styled(text: str, colour: str | None, stream: IO[str] | None = None) -> str:
+    """`colour` may also be `dim` or `bold`."""
+    if not (colour and (stream or sys.stdout).isatty()) or os.environ.get("NO_COLOR"):
+        return text
+    if colour in ("dim", "bold"):
+        return click.style(text, dim=colour == "dim", bold=colour == "bold")
+    return click.style(text, fg=colour)
+
+
+def say(message: str, colour: str | None = None) -> None:
+    print(styled(printable(redact(message)), colour, sys.stderr), file=sys.stderr, flush=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Unbuffered, so that no lock is held if the process must end while the reader stalls."""
+    data = memoryview("".join(f"{line}\n" for line in lines).encode())
+    try:
+        while data:
+            data = data[os.write(sys.stdout.fileno(), data) :]
+    except BrokenPipeError:
+        raise click.exceptions.Exit(0) from None
+    except OSError as error:
+        raise Error(f"cannot write to stdout: {error.strerror}") from None
+
+
+def print_json(objects: Iterable[Mapping[str, Any]]) -> None:
+    print_lines(map(json.dumps, objects))

@@ -1,0 +1,161 @@
+"""The commands that need no config file: `ls`, `watch` and `wait`."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from filebell.cli.options import (
+    config_option,
+    given,
+    json_option,
+    locate,
+    rule_options,
+    storage_option,
+)
+
+_SORTED_UP_TO = 50_000
+
+
+class _TakesCommand(click.Command):
+    """Only what follows `--` is run, never a stray argument such as an expanded wildcard."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:cut])
+        if cut == len(args) - 1:
+            raise click.UsageError("a command must follow --", ctx)
+        ctx.params["command"] = args[cut + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- CMD ARG...]"]
+
+
+@click.command()
+@click.argument("url")
+@json_option
+@storage_option
+@config_option
+@rule_options
+def ls(url: str, as_json: bool, options: list[str], config: str | None, **flags: Any) -> None:
+    """List the files that the rules match now.
+
+    \b
+    Examples:
+      filebell ls in -r
+      filebell ls 's3://bucket/in/*.csv' --json
+      filebell ls sftp://feeds@host/outbox --pattern 'orders_{day}.csv' --json
+    """
+    from filebell.cli.listings import print_files
+    from filebell.cli.logs import log_to_stderr
+    from filebell.cli.running import progress, run
+    from filebell.listening.glance import list_path
+    from filebell.listening.spec import ListenerSpec
+    from filebell.model.files import FileInfo
+
+    log_to_stderr()
+    spec = ListenerSpec.parse(locate(url, options, config), given(flags))
+    waiting: list[FileInfo] = []
+    count = 0
+
+    def found(files: list[FileInfo], at_least: int = _SORTED_UP_TO) -> None:
+        nonlocal count
+        count += len(files)
+        waiting.extend(files)
+        if len(waiting) >= at_least:
+            print_files(sorted(waiting, key=lambda file: file.path), as_json)
+            waiting.clear()
+
+    async def list_files() -> None:
+        with progress("listing", lambda: count):
+            await list_path(spec, found)
+        found([], at_least=0)
+
+    run(list_files)
+
+
+@click.command(cls=_TakesCommand)
+@click.argument("url")
+@click.option("--state", metavar="DB", help="Remember what was seen, and report what was missed.")
+@click.option("--name", help="The listener's name in the state.  [default: the location]")
+@click.option("--once", is_flag=True, help="Scan once, do what is due, and exit.")
+@json_option
+@storage_option
+@config_option
+@rule_options
+def watch(
+    url: str,
+    state: str | None,
+    name: str | None,
+    once: bool,
+    as_json: bool,
+    options: list[str],
+    config: str | None,
+    command: list[str],
+    **flags: Any,
+) -> int:
+    """Print events as files arrive, change or vanish, or run a command for each.
+
+    CMD runs without a shell for arrived and updated files. {} in an argument becomes the file's
+    absolute path; a remote file is downloaded first.
+
+    \b
+    Examples:
+      filebell watch in
+      filebell watch 's3://bucket/in/*.csv' --state seen.db --json
+      filebell watch sftp://feeds@host/outbox --indicator '{name}.done' -- ./load.sh {}
+      filebell watch in --once --state seen.db
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    from filebell.cli.following import print_until_stopped
+    from filebell.cli.logs import log_to_stderr
+    from filebell.cli.running import run
+    from filebell.listening.spec import ListenerSpec
+    from filebell.service.watching import open_watch
+
+    log_to_stderr()
+    spec = ListenerSpec.parse(locate(url, options, config), given(flags), name)
+    return run(lambda: print_until_stopped(open_watch(spec, state, once=once), as_json))
+
+
+@click.command()
+@click.argument("url")
+@click.option("--timeout", metavar="DURATION", help="0 is for ever.  [default: 5m]")
+@click.option("--success-on-timeout", is_flag=True, help="Exit 0, not 124, if nothing comes.")
+@click.option(
+    "--modified-since",
+    metavar="TIME",
+    help="Pass over older files: a time, or 2h for two hours ago.",
+)
+@json_option
+@storage_option
+@config_option
+@rule_options
+def wait(url: str, as_json: bool, options: list[str], config: str | None, **flags: Any) -> None:
+    """Return as soon as a matching stable file is there, and print the matches.
+
+    URL is a file, a pattern or a folder, and need not exist yet. With --on, wait for the next
+    such change instead.
+
+    \b
+    Examples:
+      filebell wait in/ready.flag --timeout 1h && ./load.sh
+      filebell wait 's3://bucket/in/orders_*.csv' --modified-since 2026-12-25
+      filebell wait sftp://feeds@host/outbox/lock --on deleted
+    """
+    from filebell.cli.listings import print_events
+    from filebell.cli.logs import log_to_stderr
+    from filebell.cli.running import run
+    from filebell.listening.spec import ListenerSpec
+    from filebell.model.waits import WaitSettings
+    from filebell.service.library import wait_for
+
+    log_to_stderr("warning")
+    settings, rules = WaitSettings.split(given(flags))
+    spec = ListenerSpec.parse(locate(url, options, config), rules)
+    print_events(run(lambda: wait_for(spec, settings)), as_json)
+
+
+COMMANDS = (ls, watch, wait)

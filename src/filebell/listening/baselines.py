@@ -1,0 +1,39 @@
+"""Decides, when a listener starts, what its first scan passes over."""
+
+from filebell.listening.deciding import Baseline
+from filebell.listening.spec import ListenerSpec
+from filebell.model.selection import Selection
+from filebell.state import listeners, snapshots
+from filebell.state.snapshots import SnapshotRecord
+from filebell.state.sql import Txn
+
+
+def plan(
+    txn: Txn, spec: ListenerSpec, snapshot: SnapshotRecord, now: float, *, was_stopped: bool
+) -> Baseline | None:
+    has_new_rules = snapshot.selection != spec.selection(now).key
+    if has_new_rules and snapshot.baseline_since is None:
+        snapshots.update(txn, snapshot.id, baseline_since=now)
+    if spec.rules.exclude_when_not_running and was_stopped:
+        return Baseline(now, is_downtime=True, outage=_last_outage(txn, snapshot))
+    if not has_new_rules or spec.rules.existing:
+        return None
+    earlier = Selection.from_key(snapshot.selection, now) if snapshot.selection else None
+    is_late = snapshot.baseline_since is not None
+    return Baseline(snapshot.baseline_since or now, is_late, earlier)
+
+
+def start_empty(txn: Txn, spec: ListenerSpec, now: float) -> None:
+    """The source is known to hold nothing yet, so all that comes is news."""
+    snapshot = snapshots.find_or_add(txn, spec.name, spec.location.url)
+    if snapshot.selection is None:
+        snapshots.update(txn, snapshot.id, selection=spec.selection(now).key, baseline_since=None)
+
+
+def _last_outage(txn: Txn, snapshot: SnapshotRecord) -> tuple[float, float] | None:
+    health = listeners.find(txn, snapshot.listener)
+    if not (health and health.failures and health.last_scan):
+        return None
+    start = health.last_good_scan or snapshot.baseline_since
+    # It ran until some time before the attempt that it had planned next.
+    return (start, health.stopped_at or health.next_scan or health.last_scan) if start else None

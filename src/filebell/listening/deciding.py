@@ -1,0 +1,162 @@
+"""Every transition of an entry. No I/O and no clock: the times are arguments.
+
+An entry is at rest when what was last seen is what was last reported. Any other sighting, or a
+miss, starts a hold with a due time. A look that began at or after that time, and found nothing
+new, lets `settle` judge it: it gives its event and comes to rest, or is held by another rule.
+
+    seen / missed ─▶ stable_for ─▶ min_size ─▶ min_age ─▶ indicator ─▶ event ─▶ at rest
+         ▲───────────── any change starts again ──────────────┘
+"""
+
+import math
+from typing import NamedTuple
+
+from filebell.model.entries import ABSENT, Entry
+from filebell.model.files import UNREAD, Kind, Stamp
+from filebell.model.selection import Role, Selection
+from filebell.model.times import NANOSECONDS
+
+# File systems stamp with a clock that lags the real one by a tick.
+_CLOCK_TICK = 0.01
+
+
+class Look(NamedTuple):
+    """The times between which something was observed."""
+
+    began: float
+    ended: float
+    stable_for: float
+
+    @property
+    def due(self) -> float:
+        return self.ended + self.stable_for if self.stable_for else self.began
+
+
+class Conditions(NamedTuple):
+    min_size: int = 0
+    min_age: float = 0.0
+    needs_own_indicator: bool = False
+
+
+class Baseline(NamedTuple):
+    """Which findings of a scan are passed over without an event."""
+
+    since: float
+    """When the listener started. What was modified later is always reported."""
+    is_late: bool = False
+    """An earlier attempt failed or was cut short."""
+    earlier: Selection | None = None
+    """After a change of rules, the old selection: what it had is not passed over."""
+    is_downtime: bool = False
+    """`exclude_when_not_running`: changes to known files are passed over too."""
+    outage: tuple[float, float] | None = None
+    """When the source was down while the listener ran. That does not count as downtime."""
+
+    def hides_sighting(self, before: Entry | None, path: str, stamp: Stamp, now: float) -> bool:
+        if before and (before.hold or not self.is_downtime):
+            return False
+        if self.earlier and not self.is_downtime and self.earlier.role(path):
+            return False
+        if self.outage and _modified_between(stamp, *self.outage):
+            return False
+        if self.is_late:
+            return not _modified_between(stamp, self.since, math.inf)
+        return not self.since <= stamp.modified <= now
+
+    def hides_miss(self, before: Entry) -> bool:
+        # A deletion carries no time, so next to an outage it may be the outage's.
+        return self.is_downtime and not (before.hold or self.is_late or self.outage)
+
+
+def _modified_between(stamp: Stamp, start: float, end: float) -> bool:
+    is_coarse = stamp.modified_ns % NANOSECONDS == 0
+    return (math.floor(start) if is_coarse else start - _CLOCK_TICK) <= stamp.modified <= end
+
+
+def is_news(before: Entry | None, stamp: Stamp) -> bool:
+    return before is None or not before.is_present or before.stamp != stamp
+
+
+def seen(before: Entry | None, path: str, stamp: Stamp, page: int, role: Role, look: Look) -> Entry:
+    if before is None:
+        return Entry(path, page, stamp, look.ended, None, "stable_for", look.ended, look.due, *role)
+    entry = before._replace(page=page, gate=role.gate, is_indicator=role.is_indicator)
+    if not is_news(before, stamp):
+        return entry
+    entry = entry._replace(stamp=stamp)
+    return _at_rest(entry) if stamp == before.reported else _settling(entry, look)
+
+
+def missed(before: Entry, look: Look) -> Entry | None:
+    """None: the entry is forgotten, with no event."""
+    if before.reported is None or before.is_indicator or before.hold == "spent":
+        return None
+    return _settling(before._replace(page=ABSENT), look) if before.is_present else before
+
+
+def passed_over(entry: Entry, conditions: Conditions) -> Entry:
+    """Take a finding of the baseline as known. A file that is not complete yet stays held."""
+    if entry.is_indicator:
+        return _at_rest(entry)
+    if entry.stamp.size < conditions.min_size:
+        return entry
+    return entry._replace(hold="baseline", due=None) if entry.gate else _at_rest(entry)
+
+
+def end_baseline(
+    entry: Entry, indicator: Entry | None, conditions: Conditions, look: Look
+) -> Entry:
+    """A file whose indicator was not in the baseline too is still to be reported."""
+    if indicator and _releases(indicator, entry, conditions):
+        return _at_rest(entry)._replace(released_by=indicator.since)
+    return entry._replace(hold="stable_for", due=look.due)
+
+
+def settle(
+    entry: Entry, indicator: Entry | None, conditions: Conditions, look: Look
+) -> tuple[Entry | None, Kind | None]:
+    """Judge a due entry. Its indicator must have settled before this look began."""
+    if not entry.is_present:
+        return None, "deleted"
+    if entry.stamp.version.endswith(UNREAD):
+        return entry._replace(due=look.ended + max(look.stable_for, 1.0)), None
+    if entry.is_indicator:
+        return _at_rest(entry), None
+    if entry.stamp.size < conditions.min_size:
+        return entry._replace(hold="min_size", due=None), None
+    old_enough = min(entry.stamp.modified, entry.since) + conditions.min_age
+    if conditions.min_age and look.began < old_enough:
+        return entry._replace(hold="min_age", due=old_enough), None
+    kind: Kind = "updated" if entry.reported else "arrived"
+    if entry.gate is None:
+        return _at_rest(entry), kind
+    if indicator and _releases(indicator, entry, conditions):
+        return _at_rest(entry)._replace(released_by=indicator.since), kind
+    return entry._replace(hold="indicator", due=None), None
+
+
+def spent(indicator: Entry, now: float) -> Entry:
+    """An indicator that has done its work, and is to be removed."""
+    return indicator._replace(hold="spent", held_since=indicator.held_since or now)
+
+
+def stale(entry: Entry, look: Look) -> Entry:
+    """A job did not find the reported version: whatever is there next is an update."""
+    assert entry.reported
+    entry = entry._replace(reported=entry.reported._replace(version=""))
+    return entry if entry.hold else _settling(entry, look)._replace(released_by=None)
+
+
+def _releases(indicator: Entry, entry: Entry, conditions: Conditions) -> bool:
+    is_used_up = conditions.needs_own_indicator and indicator.since == entry.released_by
+    return indicator.reported == indicator.stamp and not is_used_up
+
+
+def _settling(entry: Entry, look: Look) -> Entry:
+    held_since = entry.held_since or look.ended
+    return entry._replace(since=look.ended, hold="stable_for", held_since=held_since, due=look.due)
+
+
+def _at_rest(entry: Entry) -> Entry:
+    path, page, stamp, since = entry[:4]
+    return Entry(path, page, stamp, since, stamp, None, None, None, *entry[8:])

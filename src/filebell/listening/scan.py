@@ -1,0 +1,88 @@
+"""One whole scan: the pages that differ are stored as they come, then absence is concluded."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from filebell.listening.deciding import Look
+from filebell.listening.ledger import BATCH, Ledger
+from filebell.listening.survey import Survey
+from filebell.sources.listing import Files, page_digest
+from filebell.state import entries
+from filebell.state.database import Database
+
+
+class Scan:
+    def __init__(
+        self,
+        database: Database,
+        survey: Survey,
+        ledger: Ledger,
+        pages: Mapping[int, bool],
+        memo: dict[str, Any],
+        look: Look,
+    ) -> None:
+        self._database = database
+        self._survey = survey
+        self._pages = pages
+        # A change of rules changes every digest, so no page hides a file that now matches.
+        self._salt = page_digest(ascii(ledger.selection.key).encode())
+        self._digests: set[int] = set()
+        self._waiting: list[tuple[int, Files]] = []
+        self._waiting_files = 0
+        self._batches = 0
+        self._storing = anyio.Lock()
+        self.listing = survey.listing(ledger.selection, self._add)
+        self.listing.wants = self._wants
+        self.listing.memo = copy.deepcopy(memo)
+        self.ledger = replace(ledger, unreadable=self.listing.unreadable)
+        self.look = look
+        self.file_count = 0
+        self.passed_over = 0
+        self.is_quiet = True
+
+    async def run(self) -> None:
+        await self._survey.scan(self.listing, self.ledger.selection)
+        await self._store_waiting()
+        await self._sweep()
+        if self._batches > 1 and self.look.stable_for:
+            # What one scan found becomes ready together, and so comes oldest first.
+            snapshot, look = self.ledger.snapshot, self.look
+            await self._database.write(entries.postpone_seen_since, snapshot, look.began, look.due)
+
+    def is_still_true(self) -> bool:
+        """Blocks while it lists the source again. Only if the connector offered `rescan`."""
+        return self.listing.rescan is not None and self.listing.rescan() == self._digests
+
+    def _wants(self, digest: int, count: int) -> bool:
+        self._digests.add(digest)
+        self.file_count += count
+        return not self._pages.get(digest ^ self._salt)
+
+    async def _add(self, digest: int, files: Files) -> None:
+        async with self._storing:
+            self._waiting.append((digest ^ self._salt, files))
+            self._waiting_files += len(files) + 1
+            if self._waiting_files >= BATCH:
+                await self._store_waiting()
+
+    async def _store_waiting(self) -> None:
+        self.look = self.look._replace(ended=self._database.clock.now())
+        pages, self._waiting, self._waiting_files = self._waiting, [], 0
+        if pages:
+            self.is_quiet = False
+            self._batches += 1
+            count = await self._database.write(self.ledger.record_pages, pages, self.look)
+            self.passed_over += count
+
+    async def _sweep(self) -> None:
+        unseen = [page for page in self._pages if page ^ self._salt not in self._digests]
+        done, after = 0, ""
+        while done < len(unseen):
+            self.is_quiet = False
+            some = unseen[done : done + 500]
+            finished, after = await self._database.write(self.ledger.sweep, some, after, self.look)
+            done += finished

@@ -1,0 +1,104 @@
+"""This process as a node of a state: what its listeners share, whoever runs them."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import anyio
+
+from filebell.listening.listener import Listener, open_listener
+from filebell.listening.patrol import Patrol
+from filebell.listening.spec import ListenerSpec
+from filebell.model.clock import Clock
+from filebell.model.errors import StateUnavailable, ungrouped
+from filebell.state import listeners, nodes, takings
+from filebell.state.database import Database, StateAddress, open_state
+
+T = TypeVar("T")
+
+_REAP_INTERVAL = 0.5
+_STATE_RETRY = 1.0
+
+log = logging.getLogger("filebell")
+
+
+class Node:
+    def __init__(self, database: Database, node_id: str) -> None:
+        self.database = database
+        self.id = node_id
+        self.patrol = Patrol(database, node_id)
+        self.running: dict[str, Listener] = {}
+        self._state_fault = ""
+
+    @asynccontextmanager
+    async def listener(
+        self, spec: ListenerSpec, *, was_stopped: bool = True
+    ) -> AsyncIterator[Listener]:
+        async with open_listener(self.database, self.id, spec, was_stopped=was_stopped) as listener:
+            self.running[spec.name] = listener
+            try:
+                yield listener
+            finally:
+                del self.running[spec.name]
+
+    async def patiently(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Try until the state, which may be locked or full, lets it through."""
+        while True:
+            try:
+                result = await action()
+            except StateUnavailable as error:
+                if str(error) != self._state_fault:
+                    log.warning("%s; waiting for that", error)
+                self._state_fault = str(error)
+                await self.database.clock.sleep_until(self.database.clock.now() + _STATE_RETRY)
+            else:
+                self._state_fault = ""
+                return result
+
+    async def _relay_requests(self) -> None:
+        """Pass on what operators and jobs, in any process, have to tell our listeners."""
+        with self.database.follow(listeners.CONTROL_TOPIC, takings.TOPIC) as news:
+            while True:
+                await news.wait()
+                await self.patiently(self._relay_once)
+                await anyio.sleep(0.05)  # A busy hot folder announces with every file.
+
+    async def _relay_once(self) -> None:
+        database = self.database
+        for name in await database.read(takings.listeners_with_finished) & self.running.keys():
+            self.running[name].notice_takings()
+        for name in await database.read(listeners.scan_requested) & self.running.keys():
+            requests = await database.write(listeners.pop_scan_requests, name)
+            for paths in requests if (listener := self.running.get(name)) else ():
+                assert listener
+                if paths is None or not listener.is_well:
+                    listener.scan_now()
+                else:
+                    listener.hint(paths)
+
+    async def _reap_dead_nodes(self) -> None:
+        database = self.database
+
+        async def reap() -> None:
+            if await database.read(nodes.any_dead, database.backend, database.clock.now()):
+                await database.write(nodes.remove_dead, database.backend, database.clock.now())
+
+        while database.backend.is_durable:
+            await anyio.sleep(_REAP_INTERVAL)
+            await self.patiently(reap)
+
+
+@asynccontextmanager
+async def open_node(
+    state: StateAddress, clock: Clock | None = None, labels: Sequence[str] = ()
+) -> AsyncIterator[Node]:
+    async with open_state(state, clock) as database, nodes.join(database, labels) as node_id:
+        node = Node(database, node_id)
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(node.patrol.run)
+                tasks.start_soon(node._relay_requests)
+                tasks.start_soon(node._reap_dead_nodes)
+                yield node
+                tasks.cancel_scope.cancel()

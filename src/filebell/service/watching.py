@@ -1,0 +1,94 @@
+"""One listener by itself, as `watch` runs it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+
+from filebell.listening.listener import Listener
+from filebell.listening.spec import ListenerSpec
+from filebell.model.clock import Clock
+from filebell.model.errors import ConfigError, ungrouped
+from filebell.service.node import Node, open_node
+from filebell.service.stream import SUBSCRIBER, EventStream
+from filebell.sources.connections import connect
+from filebell.state import events
+from filebell.state.database import StateAddress
+
+KEEP_HISTORY = 30 * 86400.0
+
+_PRUNE_INTERVAL = 60.0
+_PRUNE_BATCH = 2000
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """A listener that this process has claimed, and has not started yet."""
+
+    node: Node
+    listener: Listener
+    once: bool
+
+    @asynccontextmanager
+    async def started(self, on_end: Callable[[Exception | None], None]) -> AsyncIterator[None]:
+        """Store the first scan, or raise; then go on listening behind the block."""
+
+        async def listen() -> None:
+            try:
+                await (self.listener.settle() if self.once else self.listener.run(self.node.patrol))
+            except Exception as error:
+                on_end(error)
+            else:
+                on_end(None)
+
+        async with AsyncExitStack() as stack:
+            if not self.once:
+                await stack.enter_async_context(self.listener.taking_hints())
+            await self.listener.scan()
+            stack.enter_context(ungrouped())
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            tasks.start_soon(listen)
+            tasks.start_soon(self._prune)
+            yield
+            tasks.cancel_scope.cancel()
+
+    @asynccontextmanager
+    async def events(self) -> AsyncIterator[EventStream]:
+        database, spec = self.node.database, self.listener.spec
+        position = await database.write(events.subscribe, SUBSCRIBER, spec.name)
+        with database.follow(events.topic(spec.name)) as news:
+            stream = EventStream(self.node, spec, position, news)
+            async with self.started(stream.end):
+                yield stream
+                await stream.mark_handled()
+
+    async def _prune(self) -> None:
+        database, name = self.node.database, self.listener.spec.name
+        keep = KEEP_HISTORY if database.backend.is_durable else 0.0
+
+        async def prune() -> int:
+            return await database.write(
+                events.prune, database.clock.now() - keep, _PRUNE_BATCH, name
+            )
+
+        while True:
+            if await self.node.patiently(prune) < _PRUNE_BATCH:
+                await database.clock.sleep_until(database.clock.now() + _PRUNE_INTERVAL)
+
+
+@asynccontextmanager
+async def open_watch(
+    spec: ListenerSpec, state: StateAddress, *, once: bool = False, clock: Clock | None = None
+) -> AsyncIterator[Watch]:
+    if once and spec.rules.exclude_when_not_running:
+        raise ConfigError("once and exclude_when_not_running exclude each other; keep one")
+    if once and state is None and "existing" not in spec.rules.model_fields_set:
+        spec = spec.with_rules(existing=True)
+    # Connect first, so that a bad option or a missing extra leaves the state untouched.
+    async with (
+        connect(spec.location),
+        open_node(state, clock) as node,
+        node.listener(spec) as listener,
+    ):
+        yield Watch(node, listener, once)
