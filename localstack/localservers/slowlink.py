@@ -30,7 +30,8 @@ class _Connection:
                     in_flight: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(1024)
                     tasks.create_task(self._receive(source, in_flight))
                     tasks.create_task(self._deliver(in_flight, sink))
-        if self.silent:
+        # A task group that fails while it is being cancelled swallows the cancellation.
+        if self.silent and not ((task := asyncio.current_task()) and task.cancelling()):
             await asyncio.Future()
 
     def reset_on_close(self) -> None:
