@@ -1,0 +1,17 @@
+"""FTP, and FTPS with explicit or implicit TLS."""
+
+from filebell.model.locations import Location
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.ftp.session import FtpSession
+from filebell_connectors.ftp.settings import resolve
+from filebell_connectors.remote.connector import FolderConnector
+from filebell_connectors.remote.faults import Faults
+from filebell_connectors.remote.pooled import PooledStore
+
+
+class FtpConnector(FolderConnector):
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        target, faults = resolve(location, options), Faults(location, options.timeout)
+        self.store = PooledStore(lambda: FtpSession(target, faults), faults, options)
+        self.store.hides_links = True

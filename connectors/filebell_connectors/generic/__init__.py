@@ -1,0 +1,17 @@
+"""Any protocol that fsspec knows and that has no connector of its own."""
+
+from filebell.model.locations import Location
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.generic.backend import Backend
+from filebell_connectors.generic.session import FsspecSession
+from filebell_connectors.remote.connector import FolderConnector
+from filebell_connectors.remote.faults import Faults
+from filebell_connectors.remote.pooled import PooledStore
+
+
+class GenericConnector(FolderConnector):
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        backend, faults = Backend(location, options), Faults(location, options.timeout)
+        self.store = PooledStore(lambda: FsspecSession(backend, faults), faults, options)
+        self.store.rename_keeps_time = backend.renames

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.support.stores._served import RelayedDiskStore
+
+MARKS = [pytest.mark.smb]
+
+
+class SmbStore(RelayedDiskStore):
+    impossible_characters = '\n"*<>?\\\udcf1'
+
+
+def open_store(request, tmp_path):
+    return SmbStore.on(request.getfixturevalue("samba"))
