@@ -1,6 +1,8 @@
 """What the benchmarks share. Each suite is a module with `measure(scale) -> list[Result]`."""
 
+import re
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -11,6 +13,8 @@ from filebell.listening.spec import ListenerSpec
 from filebell.model.locations import parse_location
 from filebell.service.node import open_node
 from filebell.state import entries, snapshots
+
+FILEBELL = str(Path(sys.executable).with_name("filebell"))
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,11 @@ async def timed_async(action, runs=3):
         result = await action()
         times.append(time.perf_counter() - start)
     return statistics.median(times), result
+
+
+def peak_megabytes(pid="self"):
+    """Linux only. Unlike `getrusage`, this is not inherited from the parent process."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
 
 
 def require_same(what, ours, theirs):

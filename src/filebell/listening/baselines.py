@@ -35,5 +35,6 @@ def _last_outage(txn: Txn, snapshot: SnapshotRecord) -> tuple[float, float] | No
     if not (health and health.failures and health.last_scan):
         return None
     start = health.last_good_scan or snapshot.baseline_since
-    # It ran until some time before the attempt that it had planned next.
-    return (start, health.stopped_at or health.next_scan or health.last_scan) if start else None
+    # After a crash, all we know is that it ran no longer than until its next attempt.
+    end = max(health.stopped_at or 0, health.next_scan or 0, health.last_scan)
+    return (start, end) if start else None

@@ -104,10 +104,10 @@ class Listener:
     async def settle(self) -> None:
         """After a single scan: give the files that are not stable yet one `stable_for`."""
         patience = self._clock.now() + self.stable_for
-        await self._finish_due()
+        await self.finish_due()
         if last := await self.scanner.last_due(patience):
             await self._clock.sleep_until(last)
-            await self._finish_due()
+            await self.finish_due()
 
     async def run(self, patrol: Patrol | None = None) -> Stop:
         """Until stopped. Raises a scan's error only if `continue_on_failure` is false."""
@@ -181,8 +181,8 @@ class Listener:
             await self._clock.sleep_until(self._rested_at)
             await self.scan()
 
-    async def _finish_due(self) -> None:
-        # Files first, then their indicators' files, then the removal of those indicators.
+    async def finish_due(self) -> None:
+        """Do what is due now: indicators, then their files, then the indicators' removal."""
         for _ in range(3):
             is_due = self.scanner.next_due <= self._clock.now()
             if self.scanner.needs_scan or (is_due and not await self.scanner.look()):

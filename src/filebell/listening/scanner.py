@@ -168,9 +168,7 @@ class Scanner:
 
         await self._database.write(finish)
         if self._baseline:
-            what = "changes made while it was not running" if self._baseline.is_downtime else None
-            what = what or "existing files; set `existing` to report them on a first run"
-            log.info("%s: the baseline passed over %d %s", self._spec.name, scan.passed_over, what)
+            _log_baseline(self._spec.name, self._baseline, scan.passed_over)
         self._baseline = None
 
     async def _publish(self, publisher: Publisher) -> None:
@@ -213,3 +211,12 @@ class Scanner:
             log.warning("%s: cannot remove the indicator yet: %s", self._spec.name, error)
             return False
         return True
+
+
+def _log_baseline(listener: str, baseline: Baseline, count: int) -> None:
+    files = "file" if count == 1 else "files"
+    if baseline.is_downtime:
+        log.info("%s: passed over %d %s changed while it was not running", listener, count, files)
+    else:
+        advice = "; with `existing`, a first run reports them" if count else ""
+        log.info("%s: the baseline passed over %d existing %s%s", listener, count, files, advice)

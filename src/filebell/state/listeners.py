@@ -34,7 +34,7 @@ class ListenerRecord:
     failed_at: float | None
     """When it stopped because `continue_on_failure` is false."""
     stopped_at: float | None
-    """When it was last let go; None while it runs, and after a crash."""
+    """When it was last let go. That is before `last_scan` while it runs, and after a crash."""
     last_scan: float | None
     last_good_scan: float | None
     next_scan: float | None
@@ -59,7 +59,7 @@ def claim(txn: Txn, name: str, location: str, node: str) -> None:
             f"the listener {name} is already being run by process {owner.pid} on {owner.host}; "
             "stop that one, or use another name or state"
         )
-    update(txn, name, owner=node, location=location, stopped_at=None)
+    update(txn, name, owner=node, location=location)
 
 
 def release(txn: Txn, name: str, node: str, now: float) -> None:

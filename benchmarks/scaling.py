@@ -1,0 +1,82 @@
+"""Ten times the files: time and memory, each size in a process of its own."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import anyio
+
+import filebell
+from benchmarks.harness import Result, peak_megabytes, require_same, timed_async
+from benchmarks.local import fill
+from filebell.listening.spec import ListenerSpec
+from filebell.model.locations import parse_location
+from filebell.service.node import open_node
+
+MOST_MEGABYTES = 200
+
+
+async def arrivals(url, options, state):
+    start, count = time.perf_counter(), 0
+    rules = {"recursive": True, "existing": True, "stable_for": 0}
+    async with filebell.watch(url, options=options, state=state, once=True, **rules) as events:
+        while batch := await events.next_batch():
+            count += len(batch)
+    return time.perf_counter() - start, count
+
+
+async def unchanged(url, options, state):
+    """The memory includes the first scan's."""
+    spec = ListenerSpec.parse(parse_location(url, options), {"recursive": True})
+    async with open_node(state) as node, node.listener(spec) as listener:
+        await listener.scan()
+        seconds, _ = await timed_async(listener.scan)
+        return seconds, listener.scanner.latest.file_count
+
+
+def in_new_process(work, url, options, count):
+    command = [sys.executable, "-m", "benchmarks.scaling", work.__name__, url, json.dumps(options)]
+    seconds, seen, megabytes = json.loads(subprocess.check_output(command))
+    require_same("the number of files made", [seen], [count])
+    return seconds, megabytes
+
+
+def compare(what, counts, small, large):
+    work, peer = f"{what}: {counts[1]:,} files", f"{counts[0]:,} files"
+    return [
+        Result(f"{work}, time", large[0], peer, small[0], at_most=12),
+        Result(f"{work}, memory", large[1], peer, small[1], "MB", at_most=1.5),
+        Result(f"{work}, memory", large[1], "the limit", MOST_MEGABYTES, "MB", at_most=1),
+    ]
+
+
+def measure(scale=1.0):
+    results = []
+    counts = [round(count * scale) for count in (20_000, 200_000, 2_000_000)]
+    for layout in ("in folders", "in one folder"):
+        arrived, scanned = [], []
+        root = tempfile.mkdtemp()
+        try:
+            for count in counts:
+                fill(root, *((count // 1000, 1000) if layout == "in folders" else (1, count)))
+                if count != counts[2]:
+                    arrived.append(in_new_process(arrivals, root, {}, count))
+                if count != counts[0]:
+                    scanned.append(in_new_process(unchanged, root, {}, count))
+        finally:
+            shutil.rmtree(root)
+        results += compare(f"Local arrivals, {layout}", counts[:2], *arrived)
+        results += compare(f"Local, unchanged, {layout}", counts[1:], *scanned)
+    return results
+
+
+if __name__ == "__main__":
+    name, url, options = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as folder:
+        work = {"arrivals": arrivals, "unchanged": unchanged}[name]
+        figures = anyio.run(work, url, json.loads(options), Path(folder, "state.db"))
+    print(json.dumps([*figures, peak_megabytes()]))
