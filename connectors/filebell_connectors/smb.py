@@ -173,10 +173,16 @@ class SmbSession(Session):
     def remove_folder(self, folder: str) -> None:
         smbclient.rmdir(self._unc(folder), **self._arguments)
 
-    def _open(self, path: str, mode: Any) -> Any:
-        return smbclient.open_file(
-            self._unc(path), mode, buffering=0, share_access="rwd", **self._arguments
-        )
+    @contextmanager
+    def _open(self, path: str, mode: Any) -> Iterator[Any]:
+        how = {"buffering": 0, "share_access": "rwd", **self._arguments}
+        file = smbclient.open_file(self._unc(path), mode, **how)
+        try:
+            with file:
+                yield file
+        finally:
+            # A handle ends with its connection, but smbprotocol would warn that it is open.
+            file.fd._connected = False
 
     def _unc(self, path: str) -> str:
         if not path.strip("/"):

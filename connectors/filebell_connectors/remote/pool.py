@@ -42,7 +42,7 @@ class Connection:
 
     def close(self) -> None:
         self.session.abort()
-        self._worker.start(self.transfers.close)
+        self._worker.start(lambda: self.transfers.__exit__(EOFError, EOFError(), None))
         self._worker.start(self.session.close)
         self._worker.stop()
 

@@ -1,17 +1,25 @@
 """A folder store made of blocking sessions."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
-from contextlib import closing
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+)
+from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
 
+from filebell.model.errors import StoreError
 from filebell.model.files import Stamp
 from filebell.sources.options import ConnectionOptions
 from filebell_connectors.remote.entries import Entry, Info
 from filebell_connectors.remote.faults import Faults, Lost, TimedOut
 from filebell_connectors.remote.pool import Connection, Pool
-from filebell_connectors.remote.session import Session
+from filebell_connectors.remote.session import Session, Write
 from filebell_connectors.remote.spool import Spool
 from filebell_connectors.remote.store import FolderStore
 
@@ -50,14 +58,12 @@ class PooledStore(FolderStore):
         rest = aiter(chunks)
         chunk = await anext(rest, None)
         async with self._pool.lend() as connection:
+            start = partial(connection.transfers.enter_context, connection.session.upload(path))
+            write: Write = await connection.run(path, start)
             try:
-                upload = connection.session.upload(path)
-                write = await connection.run(
-                    path, lambda: connection.transfers.enter_context(upload)
-                )
                 while chunk is not None:
                     await connection.run(path, partial(write, chunk))
-                    chunk = await anext(rest, None)
+                    chunk = await _next_or_finish(rest, connection, path)
                 await connection.run(path, connection.transfers.close)
             except BaseException:
                 self._pool.drop(connection)
@@ -127,6 +133,18 @@ class PooledStore(FolderStore):
         finally:
             producer.cancel()
             spool.close()
+
+
+async def _next_or_finish(
+    chunks: AsyncIterator[bytes], connection: Connection, path: str
+) -> bytes | None:
+    try:
+        return await anext(chunks, None)
+    except Exception:
+        # Or the server might still be making the file while it is being removed.
+        with suppress(StoreError):
+            await connection.run(path, connection.transfers.close)
+        raise
 
 
 def _checked_download(session: Session, path: str, expected: Stamp | None) -> Generator[bytes]:

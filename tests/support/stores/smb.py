@@ -6,7 +6,8 @@ MARKS = [pytest.mark.smb]
 
 
 class SmbStore(RelayedDiskStore):
-    impossible_characters = '\n"*<>?\\\udcf1'
+    # Samba gives a name that ends in a space a made-up one.
+    impossible_characters = ' \n"*<>?\\\udcf1'
 
 
 def open_store(request, tmp_path):

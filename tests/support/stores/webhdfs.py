@@ -15,7 +15,8 @@ MARKS = [pytest.mark.hdfs]
 
 
 class WebHdfsStore(RelayFaults, Store):
-    impossible_characters = "\udcf1"
+    # The DataNode of Hadoop 2.7 decodes a path twice.
+    impossible_characters = "%\udcf1"
 
     def __init__(self, server, link, client):
         self.server, self.link, self._client = server, link, client

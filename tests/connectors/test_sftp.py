@@ -1,0 +1,158 @@
+"""SFTP's requests in flight, and servers that differ from OpenSSH."""
+
+import os
+import random
+import struct
+from contextlib import suppress
+
+import anyio
+import paramiko
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from filebell.model.errors import Denied, Missing
+from filebell.model.locations import parse_location
+from filebell.sources.connections import connect
+from filebell_connectors.sftp import wire
+from filebell_connectors.sftp.channel import Channel
+from localservers import Sshd
+from tests.connectors.test_conformance import at, chunks_of, read, scan
+from tests.support.fake_sftp import FakeSftp
+from tests.support.remote import names
+from tests.support.stores._disk import DiskStore
+from tests.support.stores.sftp import SftpStore
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def store(sshd):
+    with SftpStore.on(sshd) as opened:
+        yield opened
+
+
+@pytest.fixture
+def fake(tmp_path):
+    with FakeSftp(tmp_path) as server:
+        server.store = DiskStore(tmp_path, server.url, server.options)
+        yield server
+
+
+@pytest.fixture
+def in_flight(monkeypatch):
+    """How many requests were unanswered after each send."""
+    counts, flush = [], Channel._flush
+
+    def counting(channel):
+        flush(channel)
+        counts.append(len(channel._in_flight))
+
+    monkeypatch.setattr(Channel, "_flush", counting)
+    return counts
+
+
+@pytest.mark.parametrize(("limit", "most"), [(None, 100), (3, 3), (1, 1)])
+async def test_stats_are_pipelined_on_one_login_up_to_max_requests(store, in_flight, limit, most):
+    store.put("eu/a.csv")
+    location = parse_location(store.url, {**store.options, "max_requests": limit})
+    async with connect(location) as connector:
+        assert set((await scan(connector, location))[0]) == {"eu/a.csv"}
+        async with anyio.create_task_group() as tasks:
+            for _ in range(100):
+                tasks.start_soon(connector.stat, at(store, "eu/a.csv"))
+    assert most <= max(in_flight) <= (limit or 256)
+    assert store.link.connections == 1
+
+
+async def test_a_folder_that_may_be_read_but_not_searched_is_not_empty(store):
+    store.put("shut/a.csv")
+    (store.root / "shut").chmod(0o444)
+    async with connect(store.location) as connector:
+        found, _, listing = await scan(connector, store.location)
+        assert (found, set(listing.unreadable)) == ({}, {"shut"})
+        with pytest.raises(Denied, match="not searched"):
+            await connector.check(at(store, "shut"), {})
+
+
+async def test_a_pipe_is_neither_listed_nor_opened(store):
+    os.mkfifo(store.root / "pipe")
+    async with connect(store.location) as connector:
+        assert (await scan(connector, store.location))[0] == {}
+        with pytest.raises(Missing):
+            await read(connector, at(store, "pipe"))
+
+
+async def test_a_link_to_a_file_is_moved_as_its_content(store):
+    store.put("real/a.csv", b"content")
+    (store.root / "a.csv").symlink_to("real/a.csv")
+    async with connect(store.location) as connector:
+        assert await connector.stat(at(store, "a.csv"), follow_links=False) is None
+        seen = await connector.stat(at(store, "a.csv"))
+        await connector.move(at(store, "a.csv"), at(store, "done/a.csv"), seen, overwrite=False)
+    assert store.contents() == {"real/a.csv": b"content", "done/a.csv": b"content"}
+
+
+async def test_files_are_replaced_without_posix_rename(start_server):
+    with SftpStore.on(start_server(Sshd(posix_rename=False))) as store:
+        store.put("a.csv", b"first")
+        store.put("done/a.csv", b"theirs")
+        path, target = at(store, "a.csv"), at(store, "done/a.csv")
+        async with connect(store.location) as connector:
+            seen = await connector.write(path, chunks_of(b"second"), overwrite=True, tag="t")
+            await connector.move(path, target, seen, overwrite=True)
+        assert store.contents() == {"done/a.csv": b"second"}
+
+
+async def test_a_restart_of_the_server_between_scans_is_not_noticed(start_server):
+    server = start_server(Sshd())
+    (server.root / "a.csv").touch()
+    location = parse_location(server.url, {**server.options, "ssh_config": os.devnull})
+    async with connect(location) as connector:
+        await scan(connector, location)
+        await anyio.to_thread.run_sync(server.restart)
+        assert set((await scan(connector, location))[0]) == {"a.csv"}
+
+
+async def test_short_reads_are_made_up(fake):
+    fake.longest_read = 5000
+    fake.store.put("a.bin", data := random.Random(1).randbytes(200_000))
+    async with connect(fake.store.location) as connector:
+        assert await read(connector, at(fake.store, "a.bin")) == data
+
+
+async def test_a_server_with_few_handles_and_bare_listings_is_scanned_whole(fake):
+    fake.most_handles, fake.lists_attributes = 4, False
+    for path in (paths := {f"{number}/a.csv" for number in range(20)}):
+        fake.store.put(path)
+    assert await names(fake.url, fake.options) == paths
+
+
+@pytest.mark.parametrize(
+    "habit", [("rename_sets_time", True), ("rename_status", paramiko.SFTP_FAILURE)]
+)
+async def test_a_move_works_where_renames_set_the_time_or_cannot_cross_disks(fake, habit):
+    setattr(fake, *habit)
+    fake.store.put("a.csv")
+    fake.store.set_modified("a.csv", 1e9)
+    path, target = at(fake.store, "a.csv"), at(fake.store, "done/a.csv")
+    async with connect(fake.store.location) as connector:
+        moved = await connector.move(path, target, await connector.stat(path), overwrite=False)
+        assert moved == await connector.stat(target)
+    assert fake.store.contents() == {"done/a.csv": b"data"}
+
+
+async def test_an_account_that_may_not_rename_can_still_remove(fake):
+    fake.rename_status = paramiko.SFTP_PERMISSION_DENIED
+    fake.store.put("a.csv")
+    path = at(fake.store, "a.csv")
+    async with connect(fake.store.location) as connector:
+        await connector.remove(path, await connector.stat(path))
+    assert fake.store.contents() == {}
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.binary(max_size=120), st.integers(0, 2**32 - 1))
+def test_a_damaged_listing_is_refused_or_has_the_entries_it_announces(body, count):
+    with suppress(struct.error, ValueError):
+        assert len(wire.read_entries(bytes(5) + wire.UINT32.pack(count) + body)) == count
