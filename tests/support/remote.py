@@ -13,8 +13,8 @@ async def names(url, options, **scope):
         return set((await scan(connector, location, **scope))[0])
 
 
-def conformance_tests(*wanted):
-    """For `globals().update`: the suite, or the tests with these words, for a module's `store`."""
+def conformance_tests(*, less):
+    """For `globals().update`: the suite, less the tests with these words, for a module's `store`."""
     tests = {name: test for name, test in vars(conformance).items() if name.startswith("test_")}
-    chosen = {n: t for n, t in tests.items() if not wanted or any(word in n for word in wanted)}
+    chosen = {n: t for n, t in tests.items() if not any(word in n for word in less)}
     return {**chosen, "connector": conformance.connector}
