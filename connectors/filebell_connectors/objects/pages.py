@@ -1,0 +1,123 @@
+"""Cuts listed keys into pages that depend on the keys alone.
+
+A page ends after each key with a certain checksum, wherever replies and ranges happen to end. So
+every scan finds the same digests, however it was split, and one new key changes one page.
+
+The rows at either end of a reply are a piece of a page. Two pieces that meet share a seam, and
+wait here for each other. When no piece is left waiting, the replies have left no gap.
+"""
+
+from dataclasses import dataclass
+from itertools import compress, pairwise
+from zlib import crc32
+
+import anyio
+
+from filebell.model.errors import Unavailable
+from filebell.sources.listing import Files, Listing, page_digest
+from filebell_connectors.objects.batches import MARKER_ENDINGS, ParseRow, key_prefix
+
+_USUAL_PAGE = 512
+_LONGEST_PAGE = 8192
+
+Seam = object
+"""Where two replies meet: any unique object, or None where a page is sure to end."""
+
+
+@dataclass(slots=True)
+class _Piece:
+    start: Seam
+    end: Seam
+    keys: list[str]
+    rows: list[str]
+
+    def __add__(self, later: "_Piece") -> "_Piece":
+        return _Piece(self.start, later.end, self.keys + later.keys, self.rows + later.rows)
+
+
+class Pages:
+    def __init__(self, listing: Listing, parse: ParseRow) -> None:
+        self.listing = listing
+        self.root = key_prefix(listing.root)
+        self._parse = parse
+        self._by_start: dict[Seam, _Piece] = {}
+        self._by_end: dict[Seam, _Piece] = {}
+        # Replies come in bursts. Taking them one at a time lets the loop run in between.
+        self._turn = anyio.Lock()
+
+    async def take(self, keys: list[str], rows: list[str], start: Seam, end: Seam) -> None:
+        """Take all the rows between two seams."""
+        async with self._turn:
+            wanted = self._wanted(self._cut(_Piece(start, end, *self._entered(keys, rows))))
+        for digest, page in wanted:
+            async with self._turn:
+                files = self._files(page)
+            await self.listing.add(digest, files)
+
+    def finish(self) -> None:
+        if self._by_start or self._by_end:
+            raise Unavailable("the listing has a gap; the next scan starts afresh")
+
+    def refused_folder(self, key: str) -> str | None:
+        """The prefix of the outermost folder around this key that is not worth listing."""
+        slash = key.find("/", len(self.root) + 1) if self.listing.recursive else -1
+        while slash >= 0:
+            if not self.listing.enters(key[len(self.root) : slash]):
+                return key[: slash + 1]
+            slash = key.find("/", slash + 1)
+        return None
+
+    def _entered(self, keys: list[str], rows: list[str]) -> tuple[list[str], list[str]]:
+        """Leave out refused folders, of which a reply holds more or less by chance."""
+        folders = [key[: key.rfind("/") + 1] for key in keys]
+        refused = set(filter(self.refused_folder, set(folders)))
+        if not refused:
+            return keys, rows
+        kept = [folder not in refused for folder in folders]
+        return list(compress(keys, kept)), list(compress(rows, kept))
+
+    def _cut(self, whole: _Piece) -> list[_Piece]:
+        cuts = [
+            index
+            for index, key in enumerate(whole.keys, 1)
+            if not crc32(key.encode("utf-8", "surrogatepass")) % _USUAL_PAGE
+        ]
+        pieces = [
+            _Piece(None, None, whole.keys[start:end], whole.rows[start:end])
+            for start, end in pairwise([0, *cuts, len(whole.keys)])
+        ]
+        pieces[0].start, pieces[-1].end = whole.start, whole.end
+        return pieces
+
+    def _wanted(self, pieces: list[_Piece]) -> list[tuple[int, _Piece]]:
+        pages = [page for page in map(self._join, pieces) if page and page.keys]
+        digests = [page_digest("".join(p.rows).encode("utf-8", "surrogatepass")) for p in pages]
+        return [
+            (digest, page)
+            for digest, page in zip(digests, pages, strict=True)
+            if self.listing.wants(digest, len(page.keys))
+        ]
+
+    def _join(self, piece: _Piece) -> _Piece | None:
+        """Join a piece to its neighbours, and give the page if that completes one."""
+        if earlier := self._by_end.pop(piece.start, None):
+            self._by_start.pop(earlier.start, None)
+            piece = earlier + piece
+        if later := self._by_start.pop(piece.end, None):
+            self._by_end.pop(later.end, None)
+            piece += later
+        is_page = (piece.start, piece.end) == (None, None) or len(piece.keys) > _LONGEST_PAGE
+        waiting = _Piece(piece.start, piece.end, [], []) if is_page else piece
+        if piece.start is not None:
+            self._by_start[piece.start] = waiting
+        if piece.end is not None:
+            self._by_end[piece.end] = waiting
+        return piece if is_page else None
+
+    def _files(self, page: _Piece) -> Files:
+        root, parse = self.root, self._parse
+        return {
+            key[len(root) :]: stamp
+            for key, row in zip(page.keys, page.rows, strict=True)
+            if key.startswith(root) and not key.endswith(MARKER_ENDINGS) and (stamp := parse(row))
+        }

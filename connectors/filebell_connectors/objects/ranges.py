@@ -1,0 +1,175 @@
+"""Lists a store whose keys come in order, as ranges side by side.
+
+A range holds the keys after one split, up to and including the next. The splits come from the last
+scan (`plans`), and a range that proves long is split again on the way (`guesses`).
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import islice, pairwise, takewhile
+
+import anyio
+from anyio.abc import TaskGroup
+
+from filebell.model.errors import Unavailable, ungrouped
+from filebell_connectors.objects.batches import Batch, Fetch, Query
+from filebell_connectors.objects.guesses import keys_ahead
+from filebell_connectors.objects.pages import Pages, Seam
+from filebell_connectors.objects.plans import Plan, Survey, can_split
+from filebell_connectors.objects.sequence import continued, list_in_sequence
+
+_FULL_BATCH = 1000
+_LAST_CHARACTER = "\U0010ffff"
+_GUESSED_LENGTH = 6
+_REPLIES_BEFORE_GUESSING = 2
+_REPLIES_FOR_EACH_GUESS = 4
+
+
+class RangeLister:
+    def __init__(self, fetch: Fetch, workers: int, *, has_ranges: bool = True) -> None:
+        self.fetch = fetch
+        self.workers = workers
+        self.has_ranges = has_ranges
+        """False once the server has ignored a start key or sent keys out of order."""
+
+    async def scan(self, pages: Pages, queries: list[Query]) -> None:
+        memo = pages.listing.memo
+        notes = memo.get("ranges")
+        notes = notes if isinstance(notes, dict) else {}
+        turns = anyio.Semaphore(self.workers)
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                scans = [_PrefixScan(self, query, pages, tasks, turns) for query in queries]
+                for scan in scans:
+                    scan.start(Plan.from_memo(notes.get(scan.query.prefix), scan.query.prefix))
+        memo.pop("ranges", None)
+        plans = {s.query.prefix: plan.to_memo() for s in scans if (plan := s.next_plan())}
+        if plans:
+            memo["ranges"] = plans
+
+
+@dataclass(slots=True)
+class _Range:
+    after: str
+    """All keys up to this one are dealt with."""
+    start: Seam
+    last: str | None
+    end: Seam
+    guess_after: int
+
+    def split(self, splits: list[str], guess_after: int) -> list["_Range"]:
+        """Shorten this range to the first split, and give the ranges that follow."""
+        edges = [*((key, object()) for key in splits), (self.last, self.end)]
+        self.last, self.end = edges[0]
+        return [
+            _Range(after or "", start, last, end, guess_after)
+            for (after, start), (last, end) in pairwise(edges)
+        ]
+
+    def ends_by(self, key: str) -> bool:
+        return self.last is not None and self.last <= key
+
+    def part_of(self, keys: list[str]) -> slice:
+        end = len(keys) if self.last is None else bisect_right(keys, self.last)
+        return slice(bisect_right(keys, self.after), end)
+
+
+class _PrefixScan:
+    def __init__(
+        self,
+        lister: RangeLister,
+        query: Query,
+        pages: Pages,
+        tasks: TaskGroup,
+        turns: anyio.Semaphore,
+    ) -> None:
+        self.query = query
+        self._lister, self._pages, self._tasks, self._turns = lister, pages, tasks, turns
+        self._survey = Survey(query.prefix)
+        self._plan: Plan | None = None
+        self._guesses = 0
+
+    def start(self, plan: Plan | None) -> None:
+        self._plan = plan
+        guess_after = plan.too_long if plan else _REPLIES_BEFORE_GUESSING
+        whole = _Range("", None, None, None, guess_after)
+        splits = plan.splits if plan and self._lister.has_ranges else []
+        for part in whole, *whole.split(splits, guess_after):
+            self._tasks.start_soon(self._list, part)
+
+    def next_plan(self) -> Plan | None:
+        if not self._lister.has_ranges:
+            return None
+        return self._survey.next_plan(self._plan, self._lister.workers)
+
+    async def _list(self, part: _Range) -> None:
+        # The turn is kept while the listener stores a page: that is what bounds memory.
+        async with self._turns:
+            query = self.query._replace(after=part.after)
+            batch = await self._lister.fetch(query)
+            if not _is_sorted(batch.keys):
+                self._lister.has_ranges = False
+            if (part.start, part.end) == (None, None) and not self._lister.has_ranges:
+                await list_in_sequence(self._lister.fetch, query, self._pages, first=batch)
+                return
+            replies = 1
+            while following := await self._take(part, query, batch, replies):
+                query, replies = following, replies + 1
+                batch = await self._lister.fetch(query)
+
+    async def _take(self, part: _Range, query: Query, batch: Batch, nth: int) -> Query | None:
+        """Hand on the range's share of a reply, and give the query for more, if there is more."""
+        self._check_order(part, query, batch)
+        listed = max([part.after, *batch.keys[-1:], *batch.folders])
+        reached = self._past_refused_folder(listed)
+        if batch.token and nth >= part.guess_after and reached == listed:
+            self._split_ahead(part, reached, batch)
+        own = part.part_of(batch.keys)
+        keys, start = batch.keys[own], part.start
+        is_last = not batch.token or part.ends_by(reached)
+        if is_last:
+            folders = batch.folders[part.part_of(batch.folders)]
+            share = min(1, (len(keys) + len(folders)) / _FULL_BATCH)
+            self._survey.record(min(listed, part.last or listed), share, nth)
+        else:
+            self._survey.record(listed, 1, nth)
+        part.after, part.start = reached, part.end if is_last else object()
+        await self._pages.take(keys, batch.rows[own], start, part.start)
+        if is_last:
+            return None
+        return continued(query, batch) if reached == listed else self.query._replace(after=reached)
+
+    def _check_order(self, part: _Range, query: Query, batch: Batch) -> None:
+        if not batch.keys:
+            return
+        if batch.keys[0] < query.after:
+            # Ranges still come out right, as each drops what is not its own, but save nothing.
+            self._lister.has_ranges = False
+            went_back = False
+        else:
+            went_back = batch.keys[0] < part.after
+        if went_back or not _is_sorted(batch.keys):
+            self._lister.has_ranges = False
+            raise Unavailable("the store lists keys out of order; the next scan allows for that")
+
+    def _past_refused_folder(self, key: str) -> str:
+        folder = self._pages.refused_folder(key) if self._lister.has_ranges else None
+        if folder is None or not can_split(folder, self.query.prefix):
+            return key
+        return max(key, folder + _LAST_CHARACTER)
+
+    def _split_ahead(self, part: _Range, reached: str, batch: Batch) -> None:
+        affordable = 3 + self._survey.requests // _REPLIES_FOR_EACH_GUESS - self._guesses
+        wanted = min(self._turns.value, affordable)
+        if wanted <= 0 or not self._lister.has_ranges:
+            return
+        ahead = keys_ahead(part.after, reached, batch.keys, _GUESSED_LENGTH)
+        inside = takewhile(lambda key: not part.ends_by(key), islice(ahead, wanted))
+        splits = [key for key in inside if key > reached and can_split(key, self.query.prefix)]
+        self._guesses += len(splits)
+        for later in part.split(splits, _REPLIES_BEFORE_GUESSING):
+            self._tasks.start_soon(self._list, later)
+
+
+def _is_sorted(keys: list[str]) -> bool:
+    return keys == sorted(keys)

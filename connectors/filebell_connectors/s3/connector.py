@@ -1,0 +1,80 @@
+from typing import Any
+
+from filebell.model.files import Stamp
+from filebell.model.locations import Location
+from filebell.sources.connector import Notify
+from filebell.sources.listing import Listing
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.objects.batches import Batch, Query, key_prefix
+from filebell_connectors.objects.connector import ObjectConnector
+from filebell_connectors.objects.pages import Pages
+from filebell_connectors.objects.ranges import RangeLister
+from filebell_connectors.objects.requests import most_in_flight
+from filebell_connectors.objects.settings import check_bucket_url
+from filebell_connectors.objects.uploads import Upload
+from filebell_connectors.s3 import listings, transfers
+from filebell_connectors.s3.bucket import Bucket, quoted_etag
+from filebell_connectors.s3.queues import Subscriber, subscribe
+
+
+class S3Connector(ObjectConnector):
+    _parse_row = staticmethod(listings.parse_row)
+
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        check_bucket_url(location)
+        self._bucket = Bucket(location.host, options)
+        self.requests = self._bucket.requests
+        self._lister = RangeLister(
+            self._fetch, most_in_flight(options), has_ranges=not self._bucket.is_directory_bucket
+        )
+
+    async def hints(self, listing: Listing, queue: str | None, notify: Notify) -> None:
+        if queue:
+            subscriber = Subscriber(self._bucket.name, key_prefix(listing.root), notify)
+            await subscribe(queue, subscriber, self.options)
+
+    async def _list(self, pages: Pages, queries: list[Query]) -> None:
+        if self._bucket.is_directory_bucket:
+            queries = _whole_folders(queries)
+        await self._lister.scan(pages, queries)
+
+    async def _fetch(self, query: Query) -> Batch:
+        wanted = {
+            "Delimiter": "/" if query.shallow else None,
+            "StartAfter": query.after,
+            "ContinuationToken": query.token,
+            "MaxKeys": query.limit,
+        }
+        given: dict[str, Any] = {name: value for name, value in wanted.items() if value}
+        reply = await self._bucket.call(
+            "list_objects_v2", Prefix=query.prefix, EncodingType="url", **given
+        )
+        return listings.parse_batch(reply.get("Unparsed", b""))
+
+    async def _head(self, key: str) -> Stamp:
+        return listings.stamp_of(await self._bucket.call("head_object", Key=key))
+
+    async def _get(self, key: str, stamp: Stamp, span: str) -> tuple[bytes, str]:
+        condition = {"IfMatch": quoted_etag(stamp)}
+        reply = await self._bucket.call("get_object", Key=key, Range=span, condition=condition)
+        return reply["Body"], listings.version_of(reply)
+
+    def _upload(self, key: str, *, overwrite: bool) -> Upload:
+        return transfers.S3Upload(self._bucket, key, overwrite=overwrite)
+
+    async def _copy(self, key: str, target: str, stamp: Stamp, *, overwrite: bool) -> Stamp:
+        return await transfers.copy(self._bucket, key, target, stamp, overwrite=overwrite)
+
+    async def _delete(self, key: str, stamp: Stamp | None) -> None:
+        condition = {"IfMatch": quoted_etag(stamp)} if stamp else None
+        await self._bucket.call("delete_object", Key=key, condition=condition)
+
+
+def _whole_folders(queries: list[Query]) -> list[Query]:
+    """A directory bucket takes only prefixes that end in a slash."""
+    kept: list[Query] = []
+    for query in sorted({q._replace(prefix=q.prefix[: q.prefix.rfind("/") + 1]) for q in queries}):
+        if query.shallow or not kept or not query.prefix.startswith(kept[-1].prefix):
+            kept.append(query)
+    return kept
