@@ -70,7 +70,7 @@ async def _send(
 
 
 async def _post(url: str, body: Mapping[str, Any]) -> None:
-    context = await anyio.to_thread.run_sync(_prepare_http)
+    context = await anyio.to_thread.run_sync(prepare_http)
     import httpx
 
     headers = {"Content-Type": "application/json", "User-Agent": "filebell"}
@@ -83,7 +83,7 @@ async def _post(url: str, body: Mapping[str, Any]) -> None:
 
 
 @cache
-def _prepare_http() -> "ssl.SSLContext":
+def prepare_http() -> "ssl.SSLContext":
     import httpx
 
     # httpx logs each request's URL, and a webhook's URL is often its secret.

@@ -1,11 +1,12 @@
 """The `filebell` command, and its exit statuses."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
 import click
 
-from filebell.cli import watching
+from filebell.cli import configuring, watching
 from filebell.cli.output import FAILED, INTERRUPTED, TIMED_OUT, USAGE, say
 from filebell.model.errors import ConfigError, Error, WaitTimeout
 
@@ -17,7 +18,7 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[*watching.COMMANDS],
+    commands=[*watching.COMMANDS, *configuring.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="filebell", message="filebell %(version)s")
@@ -38,7 +39,11 @@ def filebell() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    sys.exit(_status(arguments))
+    # Collecting during the imports, and once more at exit, would be a fifth of a short command.
+    gc.set_threshold(20_000)
+    status = _status(arguments)
+    gc.freeze()
+    sys.exit(status)
 
 
 def _status(arguments: Sequence[str] | None) -> int:

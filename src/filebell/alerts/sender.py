@@ -1,0 +1,163 @@
+"""Sends stored alerts until they get through."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from filebell.alerts.addresses import NotSent, fingerprint
+from filebell.alerts.mail import Smtp
+from filebell.alerts.messages import send_message
+from filebell.alerts.wording import letter
+from filebell.model.clock import Wakeup, backoff
+from filebell.model.errors import ConfigError, StateUnavailable, ungrouped
+from filebell.state import alerts, deliveries, nodes
+from filebell.state.database import Database
+from filebell.state.deliveries import News, Recipient
+
+# An address gets a burst of single messages, and then one in each pause, with all that is new.
+BURST = 8
+PAUSE = 30.0
+FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
+_LARGEST_DIGEST = 2000
+_STATE_RETRY = 5.0
+
+AddressesFor = Callable[[str], Sequence[str] | None]
+"""Who hears of a listener or flow. None leaves its alerts to a process that knows it."""
+
+log = logging.getLogger(__name__)
+
+
+class AlertSender:
+    """After a change of config, set `smtp` and call `refresh`."""
+
+    def __init__(
+        self, database: Database, node: str, smtp: Smtp | None, addresses_for: AddressesFor
+    ) -> None:
+        self.smtp = smtp
+        self._database = database
+        self._clock = database.clock
+        self._node = node
+        self._addresses_for = addresses_for
+        self._addresses: dict[str, str] = {}
+        self._busy: set[str] = set()
+        self._is_stale = True
+        self._wakeup = Wakeup(self._clock)
+
+    def refresh(self) -> None:
+        self._is_stale = True
+        self._wakeup.ring()
+
+    async def run(self) -> None:
+        topics = (alerts.TOPIC, deliveries.TOPIC, nodes.TOPIC)
+        with self._database.follow(*topics, wakeup=self._wakeup), ungrouped():
+            async with anyio.create_task_group() as tasks:
+                while True:
+                    times = []
+                    try:
+                        for recipient in await self._waiting():
+                            if (due := _due(recipient)) > self._clock.now():
+                                times.append(due)
+                            else:
+                                self._busy.add(recipient.id)
+                                tasks.start_soon(self._serve_patiently, recipient)
+                    except StateUnavailable as error:
+                        log.warning("cannot send alerts: %s", error)
+                        times.append(self._clock.now() + _STATE_RETRY)
+                    await self._wakeup.wait(min(times, default=math.inf))
+
+    async def flush(self) -> bool:
+        """In place of `run`: try each address now, whatever its pause. False if one failed."""
+        failed: set[str] = set()
+
+        async def serve(recipient: Recipient) -> None:
+            if not await self._serve(recipient):
+                failed.add(recipient.id)
+
+        while left := [found for found in await self._waiting() if found.id not in failed]:
+            with ungrouped():
+                async with anyio.create_task_group() as tasks:
+                    for recipient in left:
+                        tasks.start_soon(serve, recipient)
+        return not failed
+
+    async def _waiting(self) -> list[Recipient]:
+        if self._is_stale:
+            self._is_stale = False
+            try:
+                await self._follow_config()
+            except StateUnavailable:
+                self._is_stale = True
+                raise
+        await self._route()
+        waiting = await self._database.read(deliveries.waiting, self._node)
+        if any(found.id not in self._addresses for found in waiting):
+            # Another node has routed them.
+            for about, _ in await self._database.read(deliveries.owed):
+                self._audience(about)
+        return [x for x in waiting if x.id in self._addresses and x.id not in self._busy]
+
+    async def _follow_config(self) -> None:
+        for about, recipient in await self._database.read(deliveries.owed):
+            if (audience := self._audience(about)) is not None and recipient not in audience:
+                await self._database.write(deliveries.withdraw, about, recipient)
+
+    async def _route(self) -> None:
+        found = {x: self._audience(x) for x in await self._database.read(deliveries.unrouted)}
+        if known := {about: audience for about, audience in found.items() if audience is not None}:
+            await self._database.write(deliveries.route, known, _LARGEST_DIGEST)
+            self._wakeup.ring()  # There may be more.
+
+    def _audience(self, about: str) -> set[str] | None:
+        if (addresses := self._addresses_for(about)) is None:
+            return None
+        by_fingerprint = {fingerprint(address): address for address in addresses}
+        self._addresses |= by_fingerprint
+        return set(by_fingerprint)
+
+    async def _serve_patiently(self, recipient: Recipient) -> None:
+        try:
+            await self._serve(recipient)
+        except StateUnavailable as error:
+            log.warning("cannot send alerts: %s", error)
+            await self._clock.sleep_until(self._clock.now() + _STATE_RETRY)
+        self._busy.discard(recipient.id)
+        self._wakeup.ring()
+
+    async def _serve(self, recipient: Recipient) -> bool:
+        news = await self._database.write(deliveries.claim, recipient, self._node, _LARGEST_DIGEST)
+        is_sent = await self._send(recipient, news) if news else True
+        await self._record(deliveries.release, recipient.id, self._node)
+        return is_sent
+
+    async def _send(self, recipient: Recipient, news: Sequence[News]) -> bool:
+        address, now = self._addresses[recipient.id], self._clock.now()
+        rested_at = max(recipient.rested_at, now)
+        allowed = BURST - math.ceil((rested_at - now) / PAUSE)
+        for part in [[item] for item in news] if len(news) <= allowed else [list(news)]:
+            subject, text, details = letter(part)
+            try:
+                await send_message(address, subject, text, self.smtp, details=details)
+            except (NotSent, ConfigError) as error:
+                log.warning("an alert is kept, to be sent later: %s", error)
+                pause = backoff(recipient.failures + 1, FIRST_RETRY, LONGEST_RETRY)
+                retry_at = self._clock.now() + pause
+                await self._record(deliveries.note_failure, recipient.id, str(error), retry_at)
+                return False
+            rested_at = min(rested_at + PAUSE, now + BURST * PAUSE)
+            await self._record(deliveries.note_told, recipient.id, part, rested_at)
+        return True
+
+    async def _record(self, operation: Callable[..., None], *arguments: object) -> None:
+        """Insists, so that a state that is locked or full does not have a message sent again."""
+        while True:
+            try:
+                return await self._database.write(operation, *arguments)
+            except StateUnavailable as error:
+                log.warning("cannot note what became of an alert: %s", error)
+                await self._clock.sleep_until(self._clock.now() + _STATE_RETRY)
+
+
+def _due(recipient: Recipient) -> float:
+    return max(recipient.retry_at, recipient.rested_at - (BURST - 1) * PAUSE)

@@ -1,0 +1,84 @@
+"""The commands that write and check a config file: `init` and `check`."""
+
+import os
+
+import click
+
+from filebell.cli.options import DEFAULT_CONFIG, config_option, json_option
+from filebell.cli.output import FAILED, USAGE, print_json, print_lines, printable, say, styled
+from filebell.model.errors import ConfigError
+
+
+@click.command()
+@config_option
+def init(config: str | None) -> None:
+    """Write a commented starter config, and make the folder that it watches.
+
+    \b
+    Examples:
+      filebell init && filebell run
+      filebell init -c feeds.toml
+    """
+    from importlib.resources import files
+
+    path = config or DEFAULT_CONFIG
+    try:
+        with open(path, "xb") as file:
+            file.write(files("filebell.cli").joinpath("starter.toml").read_bytes())
+    except FileExistsError:
+        raise ConfigError(f"{path} exists already; move it away, or name another with -c") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    folder = os.path.join(os.path.dirname(path), "in")
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"wrote {path}, but cannot make {folder}: {error.strerror}") from None
+    flag = f" -c {path}" if config else ""
+    say(f"wrote {path}; start it with `filebell run{flag}`, and put a file in {folder}")
+
+
+@click.command()
+@click.option("--offline", is_flag=True, help="Only validate; connect to nothing.")
+@json_option
+@config_option
+def check(offline: bool, as_json: bool, config: str | None) -> int:
+    """Report all of a config's errors, and try each connection and source.
+
+    Exits 2 if the config is bad, and 1 if a connection or source cannot be used.
+
+    \b
+    Examples:
+      filebell check
+      filebell check -c feeds.toml --offline --json
+    """
+    from filebell.cli.logs import log_to_stderr
+    from filebell.cli.running import run
+    from filebell.service.config import InvalidConfig, load_config
+    from filebell.service.config.trials import try_locations
+
+    log_to_stderr("warning")
+    try:
+        loaded = load_config(config or DEFAULT_CONFIG)
+    except ConfigError as error:
+        if not as_json:
+            raise
+        for line in str(error).split("\n"):
+            key, _, cause = line.partition(": ") if type(error) is InvalidConfig else ("", "", line)
+            print_json([{"key": key or None, "ok": False, "error": cause}])
+        return USAGE
+    trials = [] if offline else run(lambda: try_locations(loaded))
+    for trial in trials:
+        if as_json:
+            print_json([trial.to_json()])
+        elif trial.error:
+            say(f"filebell: {trial.key}: {trial.error}", "red")
+        else:
+            print_lines([f"{styled('ok', 'green')}  {printable(f'{trial.key}  {trial.url}')}"])
+    if any(trial.error for trial in trials):
+        return FAILED
+    say(f"{loaded.path} is good (listeners: {len(loaded.listeners)}, flows: {len(loaded.flows)})")
+    return 0
+
+
+COMMANDS = (init, check)

@@ -1,0 +1,56 @@
+"""What a definition needs from the others, and from this installation. Nothing here connects.
+
+Each gives its problems as `key: cause`.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from filebell.alerts.addresses import channel_of
+from filebell.alerts.messages import NEEDS_SMTP
+from filebell.flows.checking import check_flow
+from filebell.flows.settings import FlowSettings
+from filebell.model.locations import Location
+from filebell.service.config.definitions import ListenerDefinition
+from filebell.service.config.problems import Problems
+from filebell.sources.connections import make_connector
+
+
+def check_options(location: Location, where: str) -> list[str]:
+    problems = Problems()
+    with problems.at(where):
+        make_connector(location)
+    return [line.replace(f"{where}: options.", f"{where}.", 1) for line in problems.lines]
+
+
+def check_addresses(addresses: Iterable[str], where: str, *, has_smtp: bool) -> list[str]:
+    needs_smtp = any(channel_of(address) == "mail" for address in addresses)
+    return [f"{where}: {NEEDS_SMTP}"] if needs_smtp and not has_smtp else []
+
+
+def check_listener(
+    listener: ListenerDefinition, connections: Mapping[str, Location], *, has_smtp: bool
+) -> list[str]:
+    location, where = listener.spec.location, f"listeners.{listener.spec.name}"
+    problems = check_addresses(listener.settings.alert, f"{where}.alert", has_smtp=has_smtp)
+    if all(location.store != connection.store for connection in connections.values()):
+        problems += check_options(location, f"{where}.{'options' if location.options else 'url'}")
+    if listener.settings.expect and not {"arrived", "updated"} & set(listener.spec.rules.on):
+        problems.append(f"{where}.expect: no file would count, as `on` has only deleted")
+    return problems
+
+
+def check_flows(
+    flows: Mapping[str, FlowSettings],
+    listeners: Mapping[str, ListenerDefinition],
+    base: str,
+    connections: Mapping[str, Location],
+    *,
+    has_smtp: bool,
+) -> list[str]:
+    """This imports the modules that `call` steps name."""
+    specs = {name: listener.spec for name, listener in listeners.items()}
+    problems = []
+    for name, flow in flows.items():
+        problems += check_addresses(flow.alert, f"flows.{name}.alert", has_smtp=has_smtp)
+        problems += check_flow(name, flow, base, connections, specs, has_smtp=has_smtp)
+    return problems

@@ -1,0 +1,50 @@
+"""The `[http]` table."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from filebell.model.errors import ConfigError
+from filebell.model.secrets import keep_secret
+from filebell.model.settings import Settings, Words
+
+
+def _listen(value: object) -> str:
+    found = re.fullmatch(r"(?:(\[[0-9a-fA-F:.]+\]|[\w.-]+):)?([0-9]{1,5})", str(value).strip())
+    if not found or int(found[2]) > 65535:
+        raise ConfigError("write HOST:PORT, such as 127.0.0.1:8780 or [::1]:8780")
+    return f"{found[1] or '127.0.0.1'}:{found[2]}"
+
+
+def _token(text: str) -> str:
+    keep_secret(text := text.strip())
+    if not re.fullmatch("[!-~]+", text):
+        raise ConfigError("a token is printable ASCII without spaces; drop the key to get one made")
+    return text
+
+
+Token = Annotated[str, AfterValidator(_token)]
+
+
+class HttpSettings(Settings):
+    listen: Annotated[str, BeforeValidator(_listen)] = "127.0.0.1:8780"
+    token: Token | None = Field(default=None, repr=False)
+    read_token: Token | None = Field(default=None, repr=False)
+    allow: Words = Field(default=(), repr=False)
+    """As written: relative paths start at the config's folder."""
+    allow_commands: bool = False
+
+    @model_validator(mode="after")
+    def _tokens_differ(self) -> Self:
+        if self.token and self.token == self.read_token:
+            raise ConfigError("read_token must differ from token, or it could act as well")
+        return self
+
+    @property
+    def host(self) -> str:
+        return self.listen.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.listen.rpartition(":")[2])
