@@ -1,0 +1,35 @@
+"""The ways in which an attempt ends early. No step mistakes them for its own failure."""
+
+from collections.abc import Sequence
+
+from filebell.model.errors import Busy, StateUnavailable, Unavailable
+from filebell.model.jobs import JobFile
+
+PASSING = (Unavailable, StateUnavailable, Busy)
+FIRST_OUTAGE_DELAY = 1.0
+LONGEST_OUTAGE_DELAY = 120.0
+LONGEST_RETRY_DELAY = 600.0
+
+
+class Ending(Exception):
+    pass
+
+
+class PutOff(Ending):
+    """The job goes back in the queue, for this long."""
+
+    def __init__(self, delay: float, cause: str | None = None, *, is_outage: bool = False) -> None:
+        self.delay = delay
+        self.cause = cause
+        self.is_outage = is_outage
+
+
+class Failed(Ending):
+    """The job has failed for good."""
+
+
+class Stale(Ending):
+    """These files are no longer the versions that were seen."""
+
+    def __init__(self, files: Sequence[JobFile]) -> None:
+        self.files = files

@@ -1,0 +1,237 @@
+"""One attempt at one job: from its claim until it is finished or goes back in the queue."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
+from typing import Protocol
+
+import anyio
+
+from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale
+from filebell.flows.job import Job
+from filebell.flows.plan import Plan
+from filebell.flows.reports import columns_of
+from filebell.flows.stepping import Stepper, outage, raise_if_stale
+from filebell.flows.steps.base import Step
+from filebell.flows.variables import Variables
+from filebell.model.errors import describe
+from filebell.model.jobs import JobFile, JobRecord, Status, StepStatus
+from filebell.model.locations import Location
+from filebell.model.times import format_duration
+from filebell.state import alerts, job_making
+from filebell.state.job_control import CANCELLED
+from filebell.state.job_queue import Report
+from filebell.state.sql import Txn
+
+log = logging.getLogger("filebell")
+
+Operation = Callable[[Txn], object]
+
+
+class Desk(Protocol):
+    """Where executions hand in their reports."""
+
+    def note(self, execution: "Execution") -> None: ...
+
+    async def save(self, execution: "Execution") -> None: ...
+
+    async def keep_open(self, location: Location) -> None: ...
+
+
+class Execution:
+    def __init__(self, plan: Plan, record: JobRecord, desk: Desk) -> None:
+        self.plan = plan
+        self.around = plan.around
+        self.record = record
+        self.job = Job(record, self.around.handle)
+        self.variables = Variables(self.job, plan.settings.params, self.around)
+        self.also: list[Operation] = []
+        """Operations to be stored with the next report."""
+        self._desk = desk
+        self._now = self.around.database.clock.now
+        self._active_since = self._now()
+        self._stepper = Stepper(self)
+        self._steps_scope = anyio.CancelScope()
+        self._whole_scope = anyio.CancelScope()
+        record.progressed = record.progressed or self._active_since
+        if record.memo.pop("resumes", False):
+            record.attempt -= 1
+
+    async def perform(self) -> None:
+        """However this ends, the record then says what is to become of the job."""
+        try:
+            with self._whole_scope:
+                await self._to_the_end()
+        except PutOff as put_off:
+            self._put_off(put_off)
+        finally:
+            if self.record.owner:
+                self._put_off(PutOff(0))
+            if self.job.workspace.is_used or (self.record.attempt > 1 and self.record.is_finished):
+                await self._clear_workspace()
+
+    def cancel(self) -> None:
+        self.record.is_cancel_requested = True
+        self._steps_scope.cancel()
+
+    def interrupt(self) -> None:
+        """Stop, and put the job back as it is."""
+        self._whole_scope.cancel()
+
+    def report(self) -> Report:
+        return Report(columns_of(self.record), tuple(self.also))
+
+    def note(self) -> None:
+        self._desk.note(self)
+
+    async def save(self) -> None:
+        await self._desk.save(self)
+
+    async def give_up_place(self) -> None:
+        self.record.turn = "waiting"
+        await self.save()
+
+    async def run_steps(self, steps: Sequence[Step]) -> None:
+        await self._stepper.run_inner(steps)
+
+    async def keep_open(self, location: Location) -> None:
+        await self._desk.keep_open(location)
+
+    def relocate(self, files: list[JobFile]) -> None:
+        """With the next report, store that the files are now in these places."""
+        self.also.append(partial(job_making.set_files, job=copy(self.record), files=files))
+        self.job.set_files(files)
+
+    @property
+    def stuck_at(self) -> float:
+        is_watched = self.record.turn == "active" and not self.record.is_stuck
+        return self._active_since + self.plan.settings.stuck_after if is_watched else math.inf
+
+    def mark_stuck(self, cause: str | None = None) -> None:
+        running = (f"in step {s.name}" for s in self.record.steps if s.status == "running")
+        duration = format_duration(self.plan.settings.stuck_after)
+        self.record.is_stuck = True
+        text = f"has made no progress for {duration}: {cause or next(running, 'moving its files')}"
+        self._raise_alert("stuck", text)
+
+    def progress(self) -> None:
+        record = self.record
+        record.progressed = self._active_since = now = self._now()
+        if record.is_stuck:
+            record.is_stuck = False
+            self.also.append(
+                lambda t: alerts.resolve_alert(t, "stuck", record.flow, record.id, now)
+            )
+
+    async def _to_the_end(self) -> None:
+        record = self.record
+        if record.outcome is None:
+            record.error = None
+            await self._reach_outcome()
+        if record.holds_files:
+            await self.save()
+            await self._put_files_away()
+        self._finish()
+
+    async def _reach_outcome(self) -> None:
+        record = self.record
+        try:
+            if record.crashes >= self.plan.settings.max_crashes:
+                record.attempt -= 1
+                raise Failed(
+                    f"it was running at {record.crashes} crashes, which it may have caused"
+                )
+            if not record.is_cancel_requested:
+                with self._steps_scope:
+                    await self._prepare()
+                    await self._stepper.run_all()
+                    record.outcome = "succeeded"
+        except Failed as failure:
+            self._conclude("failed", str(failure))
+        except Stale as stale:
+            self._give_back(stale.files)
+        if record.outcome is None:
+            self._conclude("cancelled", CANCELLED)
+
+    async def _prepare(self) -> None:
+        try:
+            await self.plan.custody.before(self)
+            if self.plan.settings.params:
+                await self.variables.fill_params()
+        except Ending:
+            raise
+        except PASSING as error:
+            raise self._outage(error) from None
+        except Exception as error:
+            await raise_if_stale(self.job, error)
+            raise Failed(describe(error)) from None
+
+    async def _put_files_away(self) -> None:
+        try:
+            await self.plan.custody.after(self)
+        except Exception as error:
+            raise self._outage(error) from None
+
+    def _outage(self, error: Exception) -> PutOff:
+        count = self.record.memo["outages"] = self.record.memo.get("outages", 0) + 1
+        return outage(count, describe(error))
+
+    def _give_back(self, stale: Sequence[JobFile]) -> None:
+        record, intake, now = self.record, self.plan.intake, self._now()
+        self._conclude("cancelled", f"{stale[0].current.url} changed or vanished after it was seen")
+        self.also.append(lambda txn: intake.give_back(txn, record, stale, now))
+
+    def _conclude(self, outcome: Status, error: str) -> None:
+        self.record.outcome, self.record.error = outcome, error
+        self._stop_steps("failed" if outcome == "failed" else "cancelled")
+
+    def _stop_steps(self, status: StepStatus) -> None:
+        for step in self.record.steps:
+            if step.status == "running":
+                step.status, step.finished = status, self._now()
+
+    def _finish(self) -> None:
+        record = self.record
+        self.progress()
+        record.status = record.outcome or "failed"
+        record.turn = record.owner = None
+        record.finished = self._now()
+        if record.status == "failed":
+            self._raise_alert("job_failed", f"failed: {record.error}")
+        elif log.isEnabledFor(logging.INFO):
+            cause = f": {record.error}" if record.error else ""
+            log.info("%s %s%s", record.describe(), record.status, cause)
+
+    def _put_off(self, put_off: PutOff) -> None:
+        record, now = self.record, self._now()
+        if record.outcome or (record.turn == "waiting" and not put_off.cause):
+            record.memo["resumes"] = True
+        record.status = "running" if record.outcome else "ready"
+        record.turn, record.due = (
+            ("later", now + put_off.delay) if put_off.delay else ("queued", None)
+        )
+        record.owner = None
+        self._stop_steps("pending")
+        if put_off.cause:
+            record.error = record.error or put_off.cause
+            pause = format_duration(put_off.delay)
+            log.warning("%s: %s; trying again in %s", record.describe(), put_off.cause, pause)
+        is_late = now - (record.progressed or now) >= self.plan.settings.stuck_after
+        if put_off.is_outage and is_late and not record.is_stuck:
+            self.mark_stuck(put_off.cause)
+
+    def _raise_alert(self, kind: alerts.AlertKind, text: str) -> None:
+        record, now = self.record, self._now()
+        message = f"{record.describe()} {text}"
+        log.error("%s", message)
+        self.also.append(
+            lambda t: alerts.raise_alert(t, kind, record.flow, record.id, message, now)
+        )
+
+    async def _clear_workspace(self) -> None:
+        keep = self.record.status != "succeeded"
+        with anyio.move_on_after(0.3, shield=True):
+            clear = partial(self.job.workspace.clear, keep_output=keep)
+            await anyio.to_thread.run_sync(clear, abandon_on_cancel=True)

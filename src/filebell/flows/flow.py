@@ -1,0 +1,120 @@
+"""A flow: its subscription, the gathering of its jobs, and their running."""
+
+from collections.abc import Iterable
+
+import anyio
+
+from filebell.flows.checking import check_flow
+from filebell.flows.job import Job
+from filebell.flows.patience import Patience
+from filebell.flows.plan import Plan
+from filebell.flows.runner import Runner
+from filebell.flows.settings import FlowSettings
+from filebell.flows.surroundings import Surroundings
+from filebell.model.errors import StateUnavailable, ungrouped
+from filebell.model.files import EventInfo
+from filebell.model.jobs import JobFile, JobRecord, StepRecord, new_job_id
+from filebell.state import events, flows, jobs
+
+__all__ = ["Flow", "check_flow"]
+
+
+class Flow:
+    def __init__(
+        self,
+        name: str,
+        settings: FlowSettings,
+        surroundings: Surroundings,
+        subscriber: str | None = None,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self._plan = Plan(name, settings, surroundings)
+        self._intake = self._plan.intake
+        self._intake.subscriber = subscriber or self._intake.subscriber
+        self._database, self._clock = surroundings.database, surroundings.database.clock
+        self._runner: Runner | None = None
+        self._scope = anyio.CancelScope()
+        self._ended = anyio.Event()
+        self._is_drained = False
+
+    async def subscribe(self, subscriber: str | None = None) -> None:
+        """Call before the next scan. A flow that is not enabled unsubscribes."""
+        self._intake.subscriber = subscriber or self._intake.subscriber
+        await self._database.write(self._intake.subscribe, self._clock.now())
+
+    async def run(self) -> None:
+        """Until drained. Cancelling it ends the running jobs and puts them back."""
+        await self._work(once=False)
+
+    async def run_due(self) -> list[Job]:
+        """Make the jobs for all stored events, run what is due, and give the jobs that ran."""
+        ran: set[int] = set()
+        while True:
+            while await self._gather(flush=True) <= self._clock.now():
+                pass
+            # Those that find a file changed leave new jobs behind.
+            started = await self._work(once=True)
+            ran |= started
+            counts = await self._database.read(flows.find, self.name)
+            if not (started and counts and counts.counts["new"]):
+                break
+        records = await self._database.read(jobs.by_seq, list(ran))
+        return [Job(record, self._plan.around.handle) for record in records]
+
+    async def drain(self, timeout: float) -> None:
+        """Start no more jobs. Those still running after `timeout` are ended and put back."""
+        self._is_drained = True
+        if self._runner:
+            self._runner.stop()
+            await self._clock.wait(self._ended, self._clock.now() + timeout)
+            self._scope.cancel()
+            await self._ended.wait()
+
+    async def preview(self, found: Iterable[EventInfo]) -> list[Job]:
+        """The jobs that these events would make. Nothing is stored or run."""
+        files = [
+            JobFile(event, event.file.url.removesuffix(event.file.path).removesuffix("/"))
+            for event in found
+            if event.listener in self._intake.listeners and self._intake.wants(event)
+        ]
+        now, previews = self._clock.now(), []
+        for draft in self._intake.gathering.drafts(files):
+            record = JobRecord(0, new_job_id(now), self.name, "event", now, self.settings.label)
+            record.key, record.files = draft.key, list(draft.files)
+            record.steps = [StepRecord(*key) for key in self._plan.step_keys]
+            previews.append(Job(record, self._plan.around.handle))
+        return previews
+
+    async def _work(self, *, once: bool) -> set[int]:
+        if self._is_drained:
+            return set()
+        runner = self._runner = Runner(self._plan, once=once)
+        self._scope, self._ended = anyio.CancelScope(), anyio.Event()
+        try:
+            with self._scope, ungrouped():
+                async with anyio.create_task_group() as tasks:
+                    if not once:
+                        tasks.start_soon(self._keep_gathering)
+                    await runner.run()
+                    tasks.cancel_scope.cancel()
+        finally:
+            self._runner = None
+            self._ended.set()
+        return runner.ran
+
+    async def _keep_gathering(self) -> None:
+        patience = Patience(self.name)
+        topics = [*map(events.topic, self._intake.listeners), flows.new_topic(self.name)]
+        with self._database.follow(*topics) as wakeup:
+            while not self._is_drained:
+                try:
+                    next_time = await self._gather(flush=False)
+                except StateUnavailable as error:
+                    await anyio.sleep(patience.pause_after(error))
+                else:
+                    patience.succeeded()
+                    await wakeup.wait(next_time)
+
+    async def _gather(self, *, flush: bool) -> float:
+        return await self._database.write(self._intake.gather, self._clock.now(), flush=flush)

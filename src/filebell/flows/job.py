@@ -1,0 +1,102 @@
+"""A job, as handlers and steps see it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filebell.flows.workspace import Workspace
+from filebell.model.errors import Error
+from filebell.model.jobs import JobFile, JobRecord, Status, StepRecord
+from filebell.sources.handles import Event, File
+
+
+class Job:
+    """One piece of work of a flow. Its `id` stays the same over retries and restarts."""
+
+    def __init__(self, record: JobRecord, handle: Callable[[JobFile], File]) -> None:
+        self.record = record
+        self._handle = handle
+        self.workspace = Workspace(record.id)
+        self.params: Mapping[str, Any] = record.params or {}
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def flow(self) -> str:
+        return self.record.flow
+
+    @property
+    def label(self) -> str | None:
+        return self.record.label
+
+    @property
+    def status(self) -> Status:
+        return self.record.status
+
+    @property
+    def attempt(self) -> int:
+        """1 at first; one more after each retry, crash or interruption."""
+        return self.record.attempt
+
+    @property
+    def key(self) -> Mapping[str, str]:
+        return self.record.key or {}
+
+    @property
+    def error(self) -> str | None:
+        return self.record.error
+
+    @property
+    def steps(self) -> Mapping[str, StepRecord]:
+        """By name, each with `status`, `result` and `error`."""
+        return {step.name: step for step in self.record.steps}
+
+    @cached_property
+    def files(self) -> list[File]:
+        """Where they now are."""
+        return [self._handle(file) for file in self.record.files]
+
+    @property
+    def file(self) -> File:
+        """The first file."""
+        if not self.files:
+            raise Error(f"job {self.id} has no file: it was scheduled, or submitted without one")
+        return self.files[0]
+
+    @property
+    def events(self) -> list[Event]:
+        pairs = zip((file.event for file in self.record.files), self.files, strict=True)
+        return [Event(e.id, e.seq, e.kind, e.listener, e.time, file) for e, file in pairs]
+
+    @property
+    def event(self) -> Event:
+        """The first event."""
+        file, first = self.file, self.record.files[0].event
+        return Event(first.id, first.seq, first.kind, first.listener, first.time, file)
+
+    @property
+    def output(self) -> Path:
+        """A local folder for results, which later steps see too."""
+        return self.workspace.output
+
+    async def fetch(self) -> list[Path]:
+        """An absolute local path for each file that was not deleted; remote ones are downloaded."""
+        return await self.workspace.fetch(self.present_files())
+
+    def present_files(self) -> list[File]:
+        pairs = zip(self.record.files, self.files, strict=True)
+        return [file for stored, file in pairs if stored.event.kind != "deleted"]
+
+    def set_files(self, files: list[JobFile]) -> None:
+        """For the engine, once it has moved them."""
+        self.record.files = files
+        self.__dict__.pop("files", None)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.record.to_json() | {"params": dict(self.params)}
+
+    def __repr__(self) -> str:
+        return f"<{self.record.describe()}: {self.status}>"

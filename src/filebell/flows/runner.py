@@ -1,0 +1,201 @@
+"""Keeps one flow's jobs running on this node.
+
+One loop talks to the state. Each exchange stores all that the jobs have to report and claims
+their successors, so many jobs share one transaction.
+"""
+
+import math
+from contextlib import AsyncExitStack, suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from filebell.flows.execution import Execution
+from filebell.flows.patience import Patience
+from filebell.flows.plan import Plan
+from filebell.flows.sharing import share_of
+from filebell.model.clock import Wakeup
+from filebell.model.errors import StateError, StateUnavailable, ungrouped
+from filebell.model.locations import Location
+from filebell.sources.connections import connect
+from filebell.state import flows, job_queue, nodes
+from filebell.state.job_queue import Claimant, Reply
+
+MOST_WAITING = 1000
+"""Jobs of one flow that wait for a file on one node; the others stay queued."""
+
+# That a step has begun is stored this much later, so a quick one costs no write of its own.
+_NOTE_DELAY = 0.2
+_TIME_TO_PUT_BACK = 0.3
+
+
+class Runner:
+    def __init__(self, plan: Plan, *, once: bool = False) -> None:
+        """With `once`, it ends when nothing is left that was due at its start."""
+        settings, around = plan.settings, plan.around
+        self._plan = plan
+        self._database, self._clock = around.database, around.database.clock
+        self._once = once
+        due_by = self._clock.now() if once else math.inf
+        self._claimant = Claimant(
+            plan.name, around.node, settings.concurrency, settings.rate, due_by
+        )
+        self._share = share_of(around)
+        self._held = self._share.held[plan.name]
+        self._executions: dict[int, Execution] = {}
+        self._noted: set[Execution] = set()
+        self._stored = anyio.Event()
+        self._owed: list[anyio.Event] = []
+        """For those whose reports were in an exchange that failed."""
+        self._wakeup = Wakeup(self._clock)
+        self._note_timer: anyio.CancelScope | None = None
+        self._open = AsyncExitStack()
+        self._open_stores: set[object] = set()
+        self._is_stopping = False
+        self.ran: set[int] = set()
+        """With `once`, the seq of each job that it started."""
+
+    async def run(self) -> None:
+        topics = (flows.topic(self._plan.name), nodes.TOPIC)
+        try:
+            with self._database.follow(*topics, wakeup=self._wakeup), ungrouped():
+                async with self._open, anyio.create_task_group() as tasks:
+                    await self._keep_exchanging(tasks)
+        finally:
+            await self._put_back()
+
+    def stop(self) -> None:
+        """Start no more jobs; `run` returns when those that have a place have ended."""
+        self._is_stopping = True
+        self._wakeup.ring()
+
+    def note(self, execution: Execution) -> None:
+        self._noted.add(execution)
+        if self._note_timer and self._note_timer.deadline == math.inf:
+            self._note_timer.deadline = anyio.current_time() + _NOTE_DELAY
+
+    async def save(self, execution: Execution) -> None:
+        self._noted.add(execution)
+        self._wakeup.ring()
+        await self._stored.wait()
+
+    async def keep_open(self, location: Location) -> None:
+        if (store := location.store) not in self._open_stores:
+            await self._open.enter_async_context(connect(location))
+            self._open_stores.add(store)
+
+    async def _keep_exchanging(self, tasks: TaskGroup) -> None:
+        patience = Patience(self._plan.name)
+        while True:
+            try:
+                reply = await self._exchange(tasks)
+            except StateUnavailable as error:
+                if self._once and not self._executions:
+                    raise
+                await anyio.sleep(patience.pause_after(error))
+                continue
+            patience.succeeded()
+            if not self._executions:
+                if self._is_stopping or (self._once and self._is_spent(reply)):
+                    return
+                self._open_stores.clear()
+                await self._open.aclose()
+            await self._rest(reply)
+
+    def _is_spent(self, reply: Reply) -> bool:
+        return reply.next_start == math.inf and self._wakeup not in self._share.hungry
+
+    async def _rest(self, reply: Reply) -> None:
+        stuck_at = min((e.stuck_at for e in self._executions.values()), default=math.inf)
+        until = min(math.inf if self._once else reply.next_due, reply.next_start, stuck_at)
+        with anyio.move_on_after(_NOTE_DELAY if self._noted else None) as self._note_timer:
+            await self._wakeup.wait(until)
+        self._note_timer, now = None, self._clock.now()
+        for execution in self._executions.values():
+            if execution.stuck_at <= now:
+                execution.mark_stuck()
+                self._noted.add(execution)
+
+    async def _exchange(self, tasks: TaskGroup | None) -> Reply:
+        async with self._share.lock(self._plan.name, self._plan.around.max_jobs):
+            reports = {execution: execution.report() for execution in self._noted}
+            stored, self._stored, self._noted = self._stored, anyio.Event(), set()
+            wanted, now = self._wanted() if tasks else 0, self._clock.now()
+            arguments = (self._claimant, list(reports.values()), set(self._held), wanted, now)
+            try:
+                reply = await self._database.write(job_queue.exchange, *arguments)
+            except BaseException:
+                self._noted.update(reports)
+                self._owed.append(stored)
+                raise
+            self._settle(reports, reply)
+            for event in (*self._owed, stored):
+                event.set()
+            self._owed.clear()
+            if tasks:
+                self._start(reply, tasks)
+        return reply
+
+    def _wanted(self) -> int:
+        if self._is_stopping:
+            return 0
+        waiting = sum(e.record.turn == "waiting" for e in self._executions.values())
+        wanted = self._claimant.concurrency if waiting < MOST_WAITING else 0
+        if max_jobs := self._plan.around.max_jobs:
+            free = max_jobs - self._share.active()
+            self._share.hungry.discard(self._wakeup)
+            if free > 0:
+                self._share.offer_places()
+            else:
+                self._share.hungry.add(self._wakeup)
+            return min(wanted, free)
+        return wanted
+
+    def _settle(self, reports: dict[Execution, job_queue.Report], reply: Reply) -> None:
+        for execution, report in reports.items():
+            del execution.also[: len(report.also)]
+            if report.columns["owner"] is None:
+                self._forget(execution)
+        for seq, execution in list(self._executions.items()):
+            if seq not in reply.owned:
+                self._forget(execution)
+                execution.interrupt()
+            elif reply.owned[seq]:
+                execution.cancel()
+            elif self._is_stopping and execution.record.turn == "waiting":
+                execution.interrupt()
+
+    def _forget(self, execution: Execution) -> None:
+        self._noted.discard(execution)
+        if self._executions.get(execution.record.seq) is execution:
+            del self._executions[execution.record.seq], self._held[execution.record.seq]
+
+    def _start(self, reply: Reply, tasks: TaskGroup) -> None:
+        for record in reply.claimed:
+            self._held[record.seq] = record
+            execution = self._executions[record.seq] = Execution(self._plan, record, self)
+            tasks.start_soon(self._perform, execution, name="filebell job")
+            if self._once:
+                self.ran.add(record.seq)
+
+    async def _perform(self, execution: Execution) -> None:
+        try:
+            await execution.perform()
+        finally:
+            if self._executions.get(execution.record.seq) is execution:
+                self._noted.add(execution)
+            else:
+                self._noted.discard(execution)
+            self._wakeup.ring()
+
+    async def _put_back(self) -> None:
+        """If this fails, the jobs are found once the node has gone, and count a crash."""
+        try:
+            if self._noted or self._owed:
+                with anyio.move_on_after(_TIME_TO_PUT_BACK, shield=True), suppress(StateError):
+                    await self._exchange(None)
+        finally:
+            for execution in list(self._executions.values()):
+                self._forget(execution)
+            self._share.hungry.discard(self._wakeup)
+            self._share.offer_places()

@@ -1,0 +1,92 @@
+"""A flow's settings, checked."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic_core import ErrorDetails
+
+from filebell.alerts.addresses import Addresses
+from filebell.flows.params import Param
+from filebell.flows.steps.base import Retries, Step
+from filebell.flows.steps.lists import Steps, walk, with_names
+from filebell.flows.steps.registry import STEP_TYPES
+from filebell.model.errors import ConfigError
+from filebell.model.jobs import Rate
+from filebell.model.rules import Kinds, Patterns
+from filebell.model.schedules import Expect, Schedule, Span
+from filebell.model.settings import Duration, Settings, Words, did_you_mean
+from filebell.model.times import parse_duration
+
+MOST_CONCURRENCY = 10_000
+LARGEST_BATCH = 10_000
+
+
+def _rate(value: object) -> Rate:
+    if isinstance(value, Rate):
+        return value
+    if found := re.fullmatch(r"\s*([1-9][0-9]{0,8})\s*/\s*(\S.*)", str(value)):
+        period = found[2] if not found[2][0].isalpha() else f"1{found[2]}"
+        if seconds := parse_duration(period):
+            return Rate(int(found[1]), seconds)
+    raise ConfigError('write a number of starts and a duration, such as "2/5s" or "100/m"')
+
+
+def _as_written(value: object) -> str:
+    if not isinstance(value, str):
+        raise ConfigError("must be text")
+    return str(getattr(value, "written", value))
+
+
+class Batch(Settings):
+    size: Annotated[int, Field(ge=1, le=LARGEST_BATCH)] = 100
+    wait: Duration = 10.0
+
+
+class FlowSettings(Settings):
+    listener: Words = ()
+    schedule: Schedule | None = None
+    on: Kinds = ("arrived", "updated")
+    pattern: Patterns = ()
+    enabled: bool = True
+    label: Annotated[str, PlainValidator(_as_written)] | None = None
+    params: dict[str, Param] = Field(default_factory=dict)
+    concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 1
+    rate: Annotated[Rate, PlainValidator(_rate)] | None = None
+    batch: Batch | None = None
+    retries: Retries = 0
+    retry_delay: Duration = 10.0
+    timeout: Duration | None = None
+    max_crashes: Annotated[int, Field(ge=1, le=1_000_000)] = 3
+    steps: Annotated[Steps, AfterValidator(with_names)] = ()
+
+    alert: Addresses = ()
+    expect: Expect | None = None
+    stuck_after: Span = 3600.0
+    description: str = ""
+    tags: Words = ()
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.listener and self.schedule:
+            raise ConfigError("listener and schedule exclude each other; schedule the listener")
+        if self.schedule and not self.schedule.is_single_scan:
+            raise ConfigError("a flow's schedule needs cron, and takes no run_for")
+        if self.schedule and self.batch:
+            raise ConfigError("batch needs a listener; a scheduled job has no files")
+        return self
+
+    def every_step(self) -> Iterator[tuple[str, Step]]:
+        """Inner steps too, each with its key."""
+        return walk((f"steps[{index}]", step) for index, step in enumerate(self.steps))
+
+    @classmethod
+    def _explain(cls, problem: ErrorDetails, where: str) -> str:
+        line = super()._explain(problem, where)
+        if problem["type"] != "extra_forbidden" or "steps" not in problem["loc"][:-1]:
+            return line
+        fields = (item for step in STEP_TYPES.values() for item in step.model_fields.items())
+        word = str(problem["loc"][-1])
+        keys = {field.alias or name for name, field in fields} - {word}
+        return f"{line.partition(': unknown key')[0]}: unknown key{did_you_mean(word, keys)}"

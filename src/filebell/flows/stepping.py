@@ -1,0 +1,159 @@
+"""Runs a job's steps, and decides what each failure means."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import anyio
+
+from filebell.flows import endings
+from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale
+from filebell.flows.job import Job
+from filebell.flows.steps.base import Step, StepFailed
+from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint, require_version
+from filebell.model.clock import backoff
+from filebell.model.errors import Changed, Error, Missing, StoreError, describe, ungrouped
+from filebell.model.jobs import JobFile, StepRecord
+from filebell.model.times import format_duration
+
+if TYPE_CHECKING:
+    from filebell.flows.execution import Execution
+
+LONGEST_ERROR = 4000
+
+log = logging.getLogger("filebell")
+
+
+class Stepper:
+    def __init__(self, execution: "Execution") -> None:
+        self._execution = execution
+        self._job = execution.job
+        self._settings = execution.plan.settings
+        self._now = execution.around.database.clock.now
+        self._output: Fingerprint = {}
+        self._is_unsaved = False
+        self._records = self._match_records()
+
+    async def run_all(self) -> None:
+        if self._job.record.memo.get("output"):
+            await self._redo_lost_output()
+        for step in self._settings.steps:
+            if not self._records[step.name].is_done:
+                if self._job.record.turn == "waiting":
+                    raise PutOff(0)
+                await self._run(step)
+
+    async def run_inner(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if not self._records[step.name].is_done:
+                await self._run(step)
+        await self._save_finished()
+
+    def _match_records(self) -> dict[str, StepRecord]:
+        """Steps are known by name, so a job outlasts a change of its flow."""
+        stored = {(step.name, step.type): step for step in self._job.record.steps}
+        keys = self._execution.plan.step_keys
+        self._job.record.steps = [stored.get(key) or StepRecord(*key) for key in keys]
+        return {step.name: step for step in self._job.record.steps}
+
+    async def _redo_lost_output(self) -> None:
+        self._job.workspace.is_used = True
+        self._output = await anyio.to_thread.run_sync(self._job.workspace.fingerprint)
+        if not self._output.keys() >= set(self._job.record.memo["output"]):
+            log.warning("%s has lost its output; making it again", self._job.record.describe())
+            for record in self._records.values():
+                record.is_done = record.is_done and not record.wrote_output
+
+    async def _save_finished(self) -> None:
+        # The last step is stored with the job's end, which spares a write.
+        if self._is_unsaved:
+            self._is_unsaved = False
+            await self._execution.save()
+
+    async def _run(self, step: Step) -> None:
+        await self._save_finished()
+        record = self._records[step.name]
+        record.status, record.started, record.finished = "running", self._now(), None
+        record.result = record.error = None
+        self._execution.note()
+        try:
+            await self._attempt(step, record)
+        except Ending:
+            raise
+        except Exception as error:
+            record.finished = self._now()
+            await self._judge(step, record, error)
+        record.is_done, record.finished, record.memo = True, self._now(), {}
+        self._is_unsaved = True
+        self._execution.progress()
+        if self._job.workspace.is_used:
+            with anyio.CancelScope(shield=True):
+                await self._note_output(record)
+
+    async def _attempt(self, step: Step, record: StepRecord) -> None:
+        variables = self._execution.variables
+        variables.new_step()
+        if step.condition and not await variables.render(step.condition):
+            record.status = "skipped"
+            return
+        record.attempts += 1
+        limit = step.time_limit(self._settings.timeout)
+        with anyio.move_on_after(limit), ungrouped():
+            record.result = await step.perform(self._execution, record)
+            record.status = "succeeded"
+            return
+        raise StepFailed(f"timed out after {format_duration(limit or 0)}", record.result)
+
+    async def _judge(self, step: Step, record: StepRecord, error: Exception) -> None:
+        """Returns only if the job goes on in spite of the failure."""
+        record.error = describe(error)[:LONGEST_ERROR]
+        record.result = error.result if isinstance(error, StepFailed) else record.result
+        cause = f"step {step.name}: {record.error}"
+        if isinstance(error, PASSING):
+            record.status, record.outages = "pending", record.outages + 1
+            raise outage(record.outages, cause)
+        await raise_if_stale(self._job, error)
+        if not isinstance(error, Error):
+            record.result = {"traceback": _traceback(error)}
+        record.status, record.outages, record.memo = "failed", 0, {}
+        record.failures += 1
+        if record.failures <= (self._settings.retries if step.retries is None else step.retries):
+            first = self._settings.retry_delay if step.retry_delay is None else step.retry_delay
+            raise PutOff(backoff(record.failures, first, endings.LONGEST_RETRY_DELAY), cause)
+        if not step.continue_on_error:
+            raise Failed(cause)
+        log.warning("%s goes on after %s", self._job.record.describe(), cause)
+
+    async def _note_output(self, record: StepRecord) -> None:
+        before = self._output
+        self._output = await anyio.to_thread.run_sync(self._job.workspace.fingerprint)
+        record.wrote_output = not self._output.items() <= before.items()
+        self._job.record.memo["output"] = sorted(self._output)[:MOST_REMEMBERED]
+
+
+def outage(count: int, cause: str) -> PutOff:
+    delay = backoff(count, endings.FIRST_OUTAGE_DELAY, endings.LONGEST_OUTAGE_DELAY)
+    return PutOff(delay, cause, is_outage=True)
+
+
+async def raise_if_stale(job: Job, error: Exception) -> None:
+    """The error may be about any file, such as a destination, so look at the job's own."""
+    if not isinstance(error, Changed | Missing):
+        return
+    stale: list[JobFile] = []
+    for stored, file in zip(job.record.files, job.files, strict=True):
+        try:
+            if stored.event.kind != "deleted":
+                await require_version(file)
+        except (Changed, Missing):
+            stale.append(stored)
+        except StoreError as trouble:
+            raise outage(5, describe(trouble)) from None
+    if stale:
+        raise Stale(stale)
+
+
+def _traceback(error: Exception) -> str:
+    import traceback
+
+    return "".join(traceback.format_exception(error))[-4 * LONGEST_ERROR :]

@@ -1,0 +1,109 @@
+"""A job's private local folder, made only when a step needs it."""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from filebell.model.errors import Changed, Error, Missing, Unavailable
+from filebell.sources.connections import connect
+from filebell.sources.handles import File
+
+MOST_REMEMBERED = 1000
+
+Fingerprint = dict[str, tuple[int, int]]
+
+
+class Workspace:
+    """`output/` lasts until the job succeeds or is pruned; `files/` for one attempt."""
+
+    def __init__(self, job_id: str) -> None:
+        self._job_id = job_id
+        self.is_used = False
+        self._downloaded: set[str] = set()
+
+    @property
+    def root(self) -> Path:
+        return Path(tempfile.gettempdir(), f"filebell-job-{self._job_id}")
+
+    @property
+    def output(self) -> Path:
+        return self._made("output")
+
+    async def fetch(self, files: Sequence[File]) -> list[Path]:
+        """A local path for each file, in the version that was seen. Remote ones lie together."""
+        paths = self.local_paths(files)
+        for file, path in zip(files, paths, strict=True):
+            if file.location.is_local:
+                await require_version(file)
+            elif file.url not in self._downloaded or not await anyio.Path(path).exists():
+                self._made("files")
+                await file.download(f"{path.parent}/")
+                self._downloaded.add(file.url)
+        return paths
+
+    def local_paths(self, files: Sequence[File]) -> list[Path]:
+        clash = len({file.name for file in files}) < len(files)
+        return [
+            Path(file.location.path)
+            if file.location.is_local
+            else self.root.joinpath("files", str(index) if clash else "", file.name)
+            for index, file in enumerate(files)
+        ]
+
+    def fingerprint(self) -> Fingerprint:
+        """The size and time of each file in the output. This blocks, as do those below."""
+        output, found = self.root / "output", {}
+        for path in output.rglob("*"):
+            with suppress(OSError):
+                if not stat.S_ISDIR((info := path.lstat()).st_mode):
+                    found[str(path.relative_to(output))] = (info.st_size, info.st_mtime_ns)
+        return found
+
+    def hand_to(self, uid: int, gid: int) -> None:
+        """Let another user at the output and the downloads."""
+        self.root.chmod(0o711)
+        for name in ("output", "files"):
+            self._made(name).chmod(0o700)
+            for _, folders, names, parent in os.fwalk(self.root / name):
+                for entry in (".", *folders, *names):
+                    info = os.stat(entry, dir_fd=parent, follow_symlinks=False)
+                    if info.st_nlink == 1 or stat.S_ISDIR(info.st_mode):
+                        os.chown(entry, uid, gid, dir_fd=parent, follow_symlinks=False)
+
+    def clear(self, *, keep_output: bool = False) -> None:
+        keep_output = keep_output and bool(self.fingerprint())
+        shutil.rmtree(self.root / "files" if keep_output else self.root, ignore_errors=True)
+
+    def _made(self, name: str) -> Path:
+        self.is_used = True
+        try:
+            self.root.mkdir(0o700, exist_ok=True)
+            if self.root.is_symlink() or self.root.stat().st_uid != os.geteuid():
+                raise Error(f"{self.root} belongs to another user; remove it")
+            (self.root / name).mkdir(exist_ok=True)
+        except OSError as error:
+            raise Unavailable(f"cannot make {self.root}: {error.strerror}; check TMPDIR") from None
+        return self.root / name
+
+
+async def require_version(file: File) -> None:
+    """Raise `Changed` or `Missing` unless the version that was seen is still there."""
+    if file.is_folder:
+        await file.files()
+        return
+    async with connect(file.location) as connector:
+        stamp = await connector.stat(file.location.path)
+    if stamp is None:
+        raise Missing(f"{file.url} is gone")
+    if stamp != file.stamp.native:
+        raise Changed(f"{file.url} has changed since it was seen")
+    if file.stamp.checksum:
+        async with file.open() as stream:
+            async for _ in stream:
+                pass

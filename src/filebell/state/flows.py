@@ -1,0 +1,110 @@
+"""Each flow's row: its lock, its pause and how many jobs it has."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, select
+
+from filebell.model.jobs import STATUSES, Status
+from filebell.model.times import format_time
+from filebell.state.schema.flows import flows, jobs
+from filebell.state.sql import Txn, announce, upsert
+
+ALL_TOPIC = "jobs"
+"""Announced when any job has changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class FlowRecord:
+    name: str
+    is_paused: bool
+    counts: Mapping[Status, int]
+    """Of the jobs that have not been pruned."""
+    backlog_since: float | None
+    """When the oldest ready job was made."""
+
+    def to_json(self) -> dict[str, Any]:
+        since = None if self.backlog_since is None else format_time(self.backlog_since)
+        jobs = dict(self.counts)
+        return {"name": self.name, "paused": self.is_paused, "jobs": jobs, "backlog_since": since}
+
+
+def topic(flow: str) -> str:
+    return f"jobs:{flow}"
+
+
+def new_topic(flow: str) -> str:
+    """Announced when a job begins to gather files, so that someone minds its time."""
+    return f"new jobs:{flow}"
+
+
+def changed(txn: Txn, flow: str) -> None:
+    announce(txn, topic(flow))
+    announce(txn, ALL_TOPIC)
+
+
+_THIS = flows.c.name == bindparam("flow")
+_LOCK = select(flows.c.is_paused).where(_THIS).with_for_update()
+
+
+def lock(txn: Txn, flow: str) -> bool:
+    """Begin each change to a flow's jobs with this, so that nodes take turns. True if paused."""
+    if (is_paused := txn.scalar(_LOCK, {"flow": flow})) is None:
+        txn.execute(upsert(txn, flows), {"name": flow})
+        is_paused = txn.scalar(_LOCK, {"flow": flow})
+    return bool(is_paused)
+
+
+_TALLY = (
+    flows.update()
+    .where(_THIS)
+    .values({f"{s}_jobs": flows.c[f"{s}_jobs"] + bindparam(s) for s in STATUSES})
+)
+
+
+def tally(txn: Txn, flow: str, changes: Mapping[Any, int]) -> None:
+    """Whoever adds or removes jobs, or changes their status, says here by how many."""
+    txn.execute(_TALLY, {"flow": flow} | {status: changes.get(status, 0) for status in STATUSES})
+    changed(txn, flow)
+
+
+def set_paused(txn: Txn, flow: str, is_paused: bool) -> None:
+    """A paused flow starts no jobs, and lets them queue."""
+    lock(txn, flow)
+    txn.execute(flows.update().filter_by(name=flow).values(is_paused=is_paused))
+    changed(txn, flow)
+
+
+def scheduled_until(txn: Txn, flow: str) -> float | None:
+    until: float | None = txn.scalar(select(flows.c.scheduled_until).filter_by(name=flow))
+    return until
+
+
+def set_scheduled_until(txn: Txn, flow: str, until: float | None) -> None:
+    txn.execute(flows.update().filter_by(name=flow).values(scheduled_until=until))
+
+
+_OLDEST_READY = (
+    select(jobs.c.created)
+    .where(jobs.c.flow == flows.c.name, jobs.c.status == "ready")
+    .order_by(jobs.c.seq)
+    .limit(1)
+    .scalar_subquery()
+)
+_RECORDS = select(
+    flows.c.name, flows.c.is_paused, _OLDEST_READY, *(flows.c[f"{s}_jobs"] for s in STATUSES)
+)
+
+
+def find(txn: Txn, flow: str) -> FlowRecord | None:
+    row = txn.execute(_RECORDS.where(flows.c.name == flow)).first()
+    return _record(*row) if row else None
+
+
+def list_all(txn: Txn) -> list[FlowRecord]:
+    return [_record(*row) for row in txn.execute(_RECORDS.order_by(flows.c.name))]
+
+
+def _record(name: str, is_paused: bool, since: float | None, *counts: int) -> FlowRecord:
+    return FlowRecord(name, is_paused, dict(zip(STATUSES, counts, strict=True)), since)

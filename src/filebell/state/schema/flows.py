@@ -1,0 +1,112 @@
+"""Flows, their jobs and the jobs' files."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
+
+from filebell.model.jobs import STATUSES
+from filebell.state.schema.base import AnyText, Json, Serial, Time, metadata, partial_index
+
+flows = Table(
+    "flows",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("is_paused", Boolean, nullable=False, default=False),
+    Column("scheduled_until", Time),
+    # How many jobs have each status, so that nobody has to count a million rows.
+    *(Column(f"{status}_jobs", BigInteger, nullable=False, default=0) for status in STATUSES),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("seq", Serial, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("flow", AnyText, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("created", Time, nullable=False),
+    Column("label", AnyText),
+    # JSON with sorted keys, as text, so that it can be compared.
+    Column("key", Text),
+    Column("status", Text, nullable=False),
+    Column("turn", Text),
+    Column("due", Time),
+    Column("owner", Text),
+    Column("attempt", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Column("is_cancel_requested", Boolean, nullable=False, default=False),
+    Column("started", Time),
+    Column("finished", Time),
+    Column("progressed", Time),
+    Column("outcome", Text),
+    Column("error", AnyText),
+    Column("holds_files", Boolean, nullable=False, default=False),
+    Column("is_stuck", Boolean, nullable=False, default=False),
+    Column("params", Json),
+    Column("memo", Json),
+    Column("steps", Json),
+    Index("jobs_by_flow", "flow", "seq"),
+    Index("jobs_by_status", "status", "seq"),
+    Index("jobs_by_flow_status", "flow", "status", "seq"),
+    Index("jobs_by_creation", "created"),
+    sqlite_autoincrement=True,
+)
+_job = jobs.c
+partial_index("jobs_by_turn", _job.flow, _job.turn, _job.seq, where=_job.turn.is_not(None))
+partial_index("jobs_by_due", _job.flow, _job.turn, _job.due, where=_job.due.is_not(None))
+partial_index("jobs_by_key", _job.flow, _job.key, _job.turn, where=_job.key.is_not(None))
+partial_index("jobs_by_end", _job.flow, _job.finished, where=_job.finished.is_not(None))
+
+# A copy of each event, since a job may outlive it.
+job_files = Table(
+    "job_files",
+    metadata,
+    Column("job", BigInteger, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("member", AnyText),
+    Column("place", Json),
+    Column("event_seq", BigInteger, nullable=False),
+    Column("event_id", Text, nullable=False),
+    Column("listener", AnyText, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("time", Time, nullable=False),
+    Column("source", AnyText, nullable=False),
+    Column("path", AnyText, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("modified_ns", BigInteger, nullable=False),
+    Column("version", AnyText, nullable=False),
+    Column("is_folder", Boolean, nullable=False),
+    Column("captures", Json),
+    Column("indicator", Json),
+    Index("job_files_by_path", "listener", "path", "job"),
+    sqlite_with_rowid=False,
+)
+
+# The paths of the jobs that are neither new nor finished.
+job_paths = Table(
+    "job_paths",
+    metadata,
+    Column("flow", AnyText, primary_key=True),
+    Column("url", AnyText, primary_key=True),
+    Column("job", BigInteger, primary_key=True),
+    Index("job_paths_by_job", "job"),
+    sqlite_with_rowid=False,
+)
+
+# Recent starts of the flows that have a rate.
+job_starts = Table(
+    "job_starts",
+    metadata,
+    Column("flow", AnyText, primary_key=True),
+    Column("time", Time, primary_key=True),
+    Column("count", Integer, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Paths whose next version gets a job, because a job did not find the one that was seen.
+owed_paths = Table(
+    "owed_paths",
+    metadata,
+    Column("flow", AnyText, primary_key=True),
+    Column("listener", AnyText, primary_key=True),
+    Column("path", AnyText, primary_key=True),
+    sqlite_with_rowid=False,
+)

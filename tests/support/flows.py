@@ -1,0 +1,117 @@
+"""A real listener on a local folder, with flows behind it."""
+
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import anyio
+
+from filebell.flows.flow import Flow
+from filebell.flows.settings import FlowSettings
+from filebell.flows.surroundings import Surroundings
+from filebell.listening.listener import open_listener
+from filebell.listening.spec import ListenerSpec
+from filebell.model.errors import ungrouped
+from filebell.model.locations import parse_location
+from filebell.model.variables import Expanded, Piece
+from filebell.state import alerts, flows, jobs, nodes
+from tests.support.clock import eventually
+
+
+class Shop:
+    """The listener is `in`, and a flow is `f` unless it is given a name."""
+
+    def __init__(self, around, listener, base):
+        self.around, self.listener, self.base = around, listener, base
+        self.database, self.clock = around.database, around.database.clock
+        self.source = base / "in"
+
+    async def flow(self, *steps, name="f", around=None, **keys):
+        steps = [{"call": step} if callable(step) else step for step in steps]
+        source = {} if "schedule" in keys else {"listener": "in"}
+        settings = FlowSettings.parse({**source, "steps": steps, **keys})
+        flow = Flow(name, settings, replace(self.around, **around or {}))
+        await flow.subscribe()
+        return flow
+
+    async def drop(self, *paths, data=b"data"):
+        for path in paths:
+            (self.source / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.source / path).write_bytes(data)
+        await self.listener.scan()
+
+    async def run_one(self, *steps, file="a.csv", **keys):
+        flow = await self.flow(*steps, **keys)
+        await self.drop(file)
+        (job,) = await flow.run_due()
+        return job
+
+    async def jobs(self, **filters):
+        return await self.database.read(jobs.list_jobs, after=0, limit=100_000, **filters)
+
+    async def counts(self, flow="f"):
+        found = await self.database.read(flows.find, flow)
+        return {status: count for status, count in found.counts.items() if count}
+
+    async def reaches(self, flow="f", **counts):
+        async def is_there():
+            return await self.counts(flow) == counts
+
+        await eventually(is_there)
+
+    async def open_alerts(self):
+        return await self.database.read(alerts.list_alerts, is_open=True)
+
+    async def operate(self, operation, job):
+        return await self.database.write(operation, job.id, self.clock.now())
+
+    async def advance_to_alarm(self, seconds):
+        """Move the clock once someone waits for just that time."""
+        moment = self.clock.now() + seconds
+        await eventually(lambda: any(abs(alarm - moment) < 0.01 for alarm in self.clock.alarms))
+        self.clock.advance(seconds + 0.001)
+
+
+@asynccontextmanager
+async def open_shop(database, base, location=None, **rules):
+    (base / "in").mkdir(exist_ok=True)
+    rules = {"stable_for": 0, "existing": True, "recursive": True, **rules}
+    spec = ListenerSpec.parse(location or parse_location(base / "in"), rules, "in")
+    async with nodes.join(database) as node, open_listener(database, node, spec) as listener:
+        yield Shop(Surroundings(database, node, str(base), {}, {"in": spec}), listener, base)
+
+
+@asynccontextmanager
+async def running(*flows_to_run):
+    with ungrouped():
+        async with anyio.create_task_group() as tasks:
+            for flow in flows_to_run:
+                tasks.start_soon(flow.run)
+            yield
+            tasks.cancel_scope.cancel()
+
+
+def expanded(*parts):
+    """Config text in which each (written, value) pair stands for a `${…}`."""
+    return Expanded(Piece(p) if isinstance(p, str) else Piece(p[1], p[0]) for p in parts)
+
+
+class Gate:
+    """A handler that holds each job until it is let through."""
+
+    def __init__(self):
+        self.inside, self.seen, self._open = [], [], anyio.Event()
+
+    async def hold(self, job):
+        self.inside.append(job.file.path)
+        self.seen.append(job.file.path)
+        try:
+            await self._open.wait()
+        finally:
+            self.inside.remove(job.file.path)
+
+    def open(self):
+        self._open.set()
+
+
+async def nothing(job):
+    pass
