@@ -87,12 +87,12 @@ class WebHdfsSession(Session):
             self._fs.session.close()
 
     def explain(self, error: Exception, path: str) -> Error:
+        if isinstance(error, requests.JSONDecodeError | KeyError):
+            return self.faults.lost(f"its answer is not WebHDFS, which is usually on port {_PORT}")
         # The text of requests' own errors holds the URL, and with it the token.
         cause: BaseException = error
         while (inner := cause.__cause__ or cause.__context__) is not None:
             cause = inner
-        if isinstance(cause, ValueError | KeyError) and not isinstance(cause, OSError):
-            return self.faults.lost("its answer is not WebHDFS, which is usually on port 9870")
         return self.faults.lost(cause)
 
     def entries(self, folder: str) -> Generator[list[Entry]]:

@@ -161,6 +161,13 @@ async def test_a_server_that_takes_the_flag_for_a_name_is_asked_without_it(fake,
     assert await names(fake.url, {}) == {"a.csv"}
 
 
+async def test_a_listed_folder_that_is_said_not_to_exist_is_unreadable(fake):
+    fake.replies["LIST"] = (FOLDER % b"shut", '226 Successfully transferred "/denied"')
+    fake.replies["CWD /shut"] = "550 /shut: No such file or directory"
+    async with connect(location := parse_location(fake.url)) as connector:
+        assert set((await scan(connector, location))[2].unreadable) == {"shut"}
+
+
 async def test_a_file_that_vanishes_before_its_time_is_asked_is_skipped(fake):
     listings = iter([LINE % b"a.csv" + LINE % b"gone.csv"])
     fake.replies["LIST"] = lambda: next(listings, LINE % b"a.csv")

@@ -106,7 +106,7 @@ async def test_a_backend_gets_the_login_from_the_url_and_the_options(monkeypatch
             return [{"name": f"{path}/{name}", "type": "file", "size": 1}] * (path == "/in")
 
     monkeypatch.setitem(_registry, "hosted", Hosted)
-    assert await names("hosted://me@box:7/in", {"zone": "eu"}) == {"me-box-7-eu"}
+    assert await names("hosted://me%40corp@box:7/in", {"zone": "eu"}) == {"me@corp-box-7-eu"}
 
 
 def test_a_third_partys_connector_is_found_through_its_entry_point(tmp_path):

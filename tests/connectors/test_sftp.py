@@ -114,6 +114,13 @@ async def test_a_restart_of_the_server_between_scans_is_not_noticed(start_server
         assert set((await scan(connector, location))[0]) == {"a.csv"}
 
 
+async def test_a_listed_folder_that_is_said_not_to_exist_is_unreadable(fake):
+    fake.hidden_folder = "shut"
+    fake.store.put("shut/a.csv")
+    async with connect(fake.store.location) as connector:
+        assert set((await scan(connector, fake.store.location))[2].unreadable) == {"shut"}
+
+
 async def test_short_reads_are_made_up(fake):
     fake.longest_read = 5000
     fake.store.put("a.bin", data := random.Random(1).randbytes(200_000))

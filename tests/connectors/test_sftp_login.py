@@ -159,6 +159,22 @@ async def test_a_wrong_password_is_denied_at_once_and_sent_once(ssh_folder):
     assert server.passwords == ["test-password", "not-the-password"]
 
 
+async def test_a_server_may_want_the_password_and_then_a_key(sshd, ssh_folder):
+    class TwoProofs(FakeSftp):
+        def check_auth_password(self, username, password):
+            super().check_auth_password(username, password)
+            return paramiko.AUTH_PARTIALLY_SUCCESSFUL
+
+        def check_auth_publickey(self, username, key):
+            return paramiko.AUTH_SUCCESSFUL if self.passwords else paramiko.AUTH_FAILED
+
+        def get_allowed_auths(self, username):
+            return "publickey" if self.passwords else "password"
+
+    with TwoProofs(ssh_folder) as server:
+        assert await names(server.url, {**server.options, **key_only(sshd)}) == set()
+
+
 async def test_max_startups_only_delays_a_scan(start_server, slow_link, caplog):
     server = start_server(Sshd(max_startups=1))
     while (hog := socket.create_connection((server.host, server.port))).recv(4) != b"SSH-":

@@ -21,6 +21,7 @@ class FakeSftp(paramiko.ServerInterface):
     lists_attributes = True
     rename_sets_time = False
     rename_status = None
+    hidden_folder = None
 
     def __init__(self, root):
         self.root, self.passwords, self.keys = root, [], [paramiko.ECDSAKey.generate()]
@@ -83,6 +84,8 @@ class _Files(paramiko.SFTPServerInterface):
         self.habits = habits
 
     def list_folder(self, path):
+        if os.path.basename(path) == self.habits.hidden_folder:
+            return paramiko.SFTP_NO_SUCH_FILE
         entries = []
         for name in os.listdir(path):
             full = self.habits.lists_attributes

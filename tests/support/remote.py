@@ -14,7 +14,7 @@ async def names(url, options, **scope):
 
 
 def conformance_tests(*, less):
-    """For `globals().update`: the suite, less the tests with these words, for a module's `store`."""
+    """The suite, less the tests with these words, for a module that has its own `store`."""
     tests = {name: test for name, test in vars(conformance).items() if name.startswith("test_")}
     chosen = {n: t for n, t in tests.items() if not any(word in n for word in less)}
     return {**chosen, "connector": conformance.connector}

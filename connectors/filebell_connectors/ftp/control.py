@@ -59,7 +59,10 @@ class Control:
 
     def fetch(self, command: str, path: str | None = None) -> Generator[bytes]:
         with self.transfer(command, path) as data, data.makefile("rb") as stream:
-            while chunk := stream.read(CHUNK_SIZE):
+            while True:
+                with self.explained():
+                    if not (chunk := stream.read(CHUNK_SIZE)):
+                        return
                 yield chunk
 
     @contextmanager
@@ -70,18 +73,24 @@ class Control:
             if isinstance(self._ftp.sock, ssl.SSLSocket):
                 # Servers take the same TLS session as proof that this is the same client.
                 self._data = self._wrap(self._data, self._ftp.sock.session)
+                with self.explained():
+                    self._data.do_handshake()
             yield self._data
             if isinstance(self._data, ssl.SSLSocket):
                 with suppress(OSError, ValueError):
                     self._data.unwrap()
-        except (ConnectionError, ssl.SSLEOFError):
-            # The reply says why the server hung up: a full disk, or a demand about TLS.
-            self._data.close()
-            self._ftp.voidresp()
-            raise
         finally:
             self._data.close()
         self.last_reply = self._ftp.voidresp()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """If the server hangs up on a transfer, its reply says why: a full disk, for one."""
+        try:
+            yield
+        except (ConnectionError, ssl.SSLEOFError):
+            self._ftp.voidresp()
+            raise
 
     def abort(self) -> None:
         shut_down(self._ftp.sock)
@@ -125,13 +134,19 @@ class Control:
     def _use(self, connection: socket.socket, with_tls: bool) -> None:
         if self._ftp.file:
             self._ftp.file.close()
-        self._ftp.sock = self._wrap(connection, None) if with_tls else connection
-        self._ftp.file = self._ftp.sock.makefile("r", encoding="latin-1")
+        if with_tls:
+            self._ftp.sock = connection = self._wrap(connection, None)
+            connection.do_handshake()
+        self._ftp.file = connection.makefile("r", encoding="latin-1")
 
     def _wrap(self, connection: socket.socket, session: ssl.SSLSession | None) -> ssl.SSLSocket:
+        """The handshake is left for later, when `abort` can reach the new socket."""
         assert self._target.tls
         return self._target.tls.wrap_socket(
-            connection, server_hostname=self._target.host, session=session
+            connection,
+            server_hostname=self._target.host,
+            session=session,
+            do_handshake_on_connect=False,
         )
 
     def _secure(self, command: str) -> None:

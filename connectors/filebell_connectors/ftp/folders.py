@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from filebell.model.errors import Missing, StoreError, Unavailable
+from filebell.model.errors import Denied, Missing, StoreError, Unavailable
 from filebell.model.files import join_path
 from filebell_connectors.ftp.control import REFUSED, Control, is_unsupported
 from filebell_connectors.ftp.listings import parse_facts, parse_list_line, parse_time, split_lines
@@ -19,11 +19,13 @@ from filebell_connectors.remote.entries import FILE, FOLDER, LINK, UNREADABLE, E
 from filebell_connectors.remote.faults import Faults, one_line
 from filebell_connectors.remote.session import in_batches
 
-# At the end of the reply, or its start, so that a name that the server repeats does not count.
+# Only at the end of the reply, so that a name that the server repeats does not count.
 SAYS_DENIED = re.compile(r"(denied|not permitted|privileges|forbidden)\W*$", re.I)
 SAYS_MISSING = re.compile(r"(no such file or directory|not a directory|not found)\W*$", re.I)
 _SAYS_EMPTY = re.compile(r"[45]50 no files", re.I)
-_SAYS_INCOMPLETE = re.compile(r"failed to open|truncated|denied", re.I)
+_SAYS_INCOMPLETE = re.compile(
+    r"failed to open dir|output truncated|(permission|access) denied", re.I
+)
 
 
 class Folders:
@@ -87,11 +89,15 @@ class Folders:
         return None
 
     def _why_not(self, folder: str, error: Exception) -> StoreError:
-        if SAYS_MISSING.search(str(error)):
-            return self._faults.missing(folder)
         if SAYS_DENIED.search(str(error)) or self.whole(folder) == "/":
             return self._faults.denied(folder, error)
-        found = self.find(folder)
+        # Some servers say "no such file" of a folder that they will not open.
+        try:
+            found = self.find(folder)
+        except (Denied, ftplib.error_perm):
+            if not SAYS_MISSING.search(str(error)):
+                return self._faults.denied(folder, error)
+            found = None
         if found and found[1] in (FOLDER, LINK):
             return self._faults.denied(folder, error)
         return self._faults.missing(folder)

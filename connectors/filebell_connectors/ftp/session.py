@@ -93,8 +93,9 @@ class FtpSession(Session):
     def upload(self, path: str) -> Iterator[Write]:
         def write(chunk: bytes) -> None:
             # In pieces, as the timeout is for a whole `sendall`.
-            for start in range(0, len(chunk), _SEND_SIZE):
-                data.sendall(chunk[start : start + _SEND_SIZE])
+            with self._control.explained():
+                for start in range(0, len(chunk), _SEND_SIZE):
+                    data.sendall(chunk[start : start + _SEND_SIZE])
 
         with self._control.transfer("STOR", self._folders.whole(path)) as data:
             yield write

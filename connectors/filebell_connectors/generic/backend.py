@@ -22,7 +22,7 @@ class Backend:
         self.kind = _find_class(location.scheme)
         _refuse_misspelt(self.kind, location.scheme, options)
         url = _store_url(location) + _PROBE
-        self._arguments = {**self.kind._get_kwargs_from_urls(url), **options.storage}
+        self._arguments = {**_login_arguments(self.kind, url, location), **options.storage}
         # For some backends the host is the first part of each path.
         self._prefix: str = self.kind._strip_protocol(url).removesuffix(_PROBE[1:])
         self.renames: bool = self.kind.mv is not fsspec.AbstractFileSystem.mv
@@ -44,7 +44,7 @@ class Backend:
             if "Unable to load" not in str(error):
                 raise
             raise ConfigError(
-                f"{self.scheme}:// needs Java and Hadoop's libhdfs ({one_line(error)}); set "
+                f"{self.scheme}:// cannot load Java or Hadoop's libhdfs; set "
                 "JAVA_HOME, HADOOP_HOME and CLASSPATH, or use webhdfs://, which needs none of them"
             ) from None
 
@@ -77,6 +77,15 @@ def _store_url(location: Location) -> str:
     login = ":".join(quote(part, safe="") for part in (location.user, location.password) if part)
     port = f":{location.port}" if location.port else ""
     return f"{location.scheme}://{login}{'@' if login else ''}{host}{port}"
+
+
+def _login_arguments(kind: Any, url: str, location: Location) -> dict[str, Any]:
+    """fsspec does not undo the escapes in a URL's user name and password."""
+    plain = {quote(part, safe=""): part for part in (location.user, location.password)}
+    found = kind._get_kwargs_from_urls(url).items()
+    return {
+        key: plain.get(value, value) if isinstance(value, str) else value for key, value in found
+    }
 
 
 def _refuse_misspelt(kind: Any, scheme: str, options: ConnectionOptions) -> None:

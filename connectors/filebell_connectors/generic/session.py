@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from fsspec.implementations.arrow import ArrowFSWrapper
 from fsspec.implementations.memory import MemoryFileSystem
 
 from filebell.model.errors import Denied, Error, describe
@@ -82,9 +83,17 @@ class FsspecSession(Session):
 
     def rename(self, path: str, target: str, replace: bool) -> None:
         old, new = self._native(path), self._native(target)
-        if self._backend.renames and not glob.has_magic(old + new):
+        is_literal = isinstance(self._fs, ArrowFSWrapper) or not glob.has_magic(old + new)
+        if not (self._backend.renames and is_literal):
+            return self._copy_and_delete(old, new)
+        try:
             self._fs.mv(old, new)
-            return
+        except OSError as error:
+            # Only a bare OSError may mean a taken name, or another disk.
+            raise self.faults.failed(path, error) if type(error) is OSError else error from None
+        return None
+
+    def _copy_and_delete(self, old: str, new: str) -> None:
         try:
             self._fs.cp_file(old, new)
         except NotImplementedError:
@@ -100,7 +109,7 @@ class FsspecSession(Session):
 
     def remove_folder(self, folder: str) -> None:
         # pyarrow's `rmdir` takes the contents with it, and a file may land at any moment.
-        if not hasattr(getattr(self._fs, "fs", None), "delete_dir"):
+        if not isinstance(self._fs, ArrowFSWrapper):
             with suppress(OSError):
                 if not self._fs.ls(self._native(folder), detail=True):
                     self._fs.rmdir(self._native(folder))

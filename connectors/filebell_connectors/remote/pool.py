@@ -15,7 +15,7 @@ from filebell_connectors.remote.worker import Worker
 T = TypeVar("T")
 
 _ANSWERS = (Missing, Denied, Exists, Changed, Failed)
-_RESTRAINT_SECONDS = 300
+_RESTRAINT_SECONDS = 60
 
 
 class Connection:

@@ -98,7 +98,17 @@ class Walk:
         except (Missing, Denied, Failed) as error:
             if not folder.path:
                 raise
-            self._pass_over(folder.path, error)
+            # Some servers call a folder missing when they mean that it may not be listed.
+            if isinstance(error, Missing) and await self._is_folder(folder.path):
+                self._listing.unreadable[folder.path] = (
+                    "it is there, but the server will not list it"
+                )
+            else:
+                self._pass_over(folder.path, error)
+
+    async def _is_folder(self, path: str) -> bool:
+        found = await self._store.look(self._whole(path))
+        return found is not None and found.kind == FOLDER
 
     async def _sort_out(self, folder: _Folder, batch: list[Entry]) -> list[Entry]:
         """Deal with all that is not plainly a file, and give what turns out to be one."""

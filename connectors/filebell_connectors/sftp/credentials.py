@@ -1,6 +1,6 @@
 """Proves who we are: named keys, a password, the agent's keys, and then the usual key files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from functools import partial
 
@@ -19,26 +19,34 @@ _Attempt = tuple[str, Callable[[], object]]
 
 def authenticate(transport: paramiko.Transport, target: Target, faults: Faults) -> None:
     refused: list[str] = []
-    with closing(_attempts(transport, target)) as attempts:  # type: ignore[type-var]
-        for name, attempt in attempts:
-            try:
-                attempt()
-            except paramiko.SSHException:
-                # A server hangs up after too many refusals; before any, the link is at fault.
-                if not transport.is_active() and not refused:
-                    raise EOFError from None
-            if transport.is_authenticated():
-                return
-            refused.append(name)
-            if not transport.is_active():
-                break
+    # A server that wants two proofs takes them only in its own order.
+    if _try_each(transport, target, refused) and not transport.is_authenticated():
+        _try_each(transport, target, refused)
+    if transport.is_authenticated():
+        return
+    # A server hangs up after too many refusals; before any, the link is at fault.
+    if not transport.is_active() and not refused:
+        raise faults.lost("it was closed during the login")
     tried = f"tried {', '.join(dict.fromkeys(refused))}" if refused else "found no key or password"
     raise faults.login_denied(
         f"as {target.user}; {tried}", "check the user name, and the option key_filename or password"
     )
 
 
-def _attempts(transport: paramiko.Transport, target: Target) -> Iterator[_Attempt]:
+def _try_each(transport: paramiko.Transport, target: Target, refused: list[str]) -> bool:
+    """True if a proof was accepted, and more were asked for."""
+    wants_more = False
+    with closing(_attempts(transport, target)) as attempts:
+        for name, attempt in attempts:
+            with suppress(paramiko.SSHException):
+                wants_more = bool(attempt()) or wants_more
+            if transport.is_authenticated() or not transport.is_active():
+                break
+            refused.append(name)
+    return wants_more
+
+
+def _attempts(transport: paramiko.Transport, target: Target) -> Generator[_Attempt]:
     def offer(key: paramiko.PKey) -> Callable[[], object]:
         return partial(transport.auth_publickey, target.user, key)
 
