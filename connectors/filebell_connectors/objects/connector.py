@@ -190,7 +190,12 @@ class ObjectConnector(Connector):
 
     async def _read_part(self, path: str, stamp: Stamp, start: int) -> bytes:
         end = min(start + READ_SIZE, stamp.size)
-        data, version = await self._get(path, stamp, f"bytes={start}-{end - 1}")
+        try:
+            data, version = await self._get(path, stamp, f"bytes={start}-{end - 1}")
+        except Changed:
+            # A precondition also fails on a file that is gone.
+            await self._require(path, None)
+            raise self._changed(path) from None
         if version is None:
             version = (await self._require(path, None)).version
         # A server that ignores ranges sends the whole file.

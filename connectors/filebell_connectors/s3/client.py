@@ -15,7 +15,12 @@ from filebell.model.errors import ConfigError
 from filebell.sources.options import ConnectionOptions
 from filebell_connectors.objects.failures import Refusal, Remedies
 from filebell_connectors.objects.requests import most_in_flight, receive
-from filebell_connectors.objects.settings import check_endpoint, check_types, tls_context
+from filebell_connectors.objects.settings import (
+    FSSPEC_CACHE_OPTIONS,
+    check_endpoint,
+    check_types,
+    tls_context,
+)
 
 REMEDIES = Remedies(
     login="check the options key and secret, or profile, or the AWS_* variables; "
@@ -26,16 +31,13 @@ REMEDIES = Remedies(
 _TEXTS = {"endpoint_url", "key", "secret", "token", "username", "password", "profile"}
 _SWITCHES = {"anon", "use_ssl", "requester_pays"}
 _TABLES = {"client_kwargs", "config_kwargs", "s3_additional_kwargs"}
-_WITHOUT_EFFECT = {
+_WITHOUT_EFFECT = FSSPEC_CACHE_OPTIONS | {
     "cache_regions",
     "default_block_size",
     "default_cache_type",
     "default_fill_cache",
     "fixed_upload_size",
-    "listings_expiry_time",
     "max_concurrency",
-    "skip_instance_cache",
-    "use_listings_cache",
     "version_aware",
 }
 _NO_LOGIN = (

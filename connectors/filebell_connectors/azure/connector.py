@@ -1,0 +1,70 @@
+from contextlib import suppress
+
+import anyio
+
+from filebell.model.errors import Missing
+from filebell.model.files import Stamp
+from filebell.model.locations import Location
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.azure import listings, transfers
+from filebell_connectors.azure.container import Container
+from filebell_connectors.azure.folders import FolderScan
+from filebell_connectors.objects.batches import Batch, Query
+from filebell_connectors.objects.connector import ObjectConnector
+from filebell_connectors.objects.pages import Pages
+from filebell_connectors.objects.uploads import Upload
+
+
+class AzureConnector(ObjectConnector):
+    # Append blobs and Data Lake files can be seen while they grow.
+    stable_for = 10.0
+    _parse_row = staticmethod(listings.parse_row)
+
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        self._container = Container(location, options)
+        self.requests = self._container.requests
+
+    async def _list(self, pages: Pages, queries: list[Query]) -> None:
+        await FolderScan(self._fetch, pages).run(queries)
+
+    async def _fetch(self, query: Query) -> Batch:
+        wanted = {
+            "restype": "container",
+            "comp": "list",
+            "include": "copy,metadata",
+            "prefix": query.prefix,
+            "delimiter": "/" if query.shallow else "",
+            "marker": query.token,
+            "maxresults": str(query.limit or ""),
+        }
+        given = {name: value for name, value in wanted.items() if value}
+        reply = await self._container.call("GET", "", query=given)
+        return await anyio.to_thread.run_sync(listings.parse_batch, reply.body)
+
+    async def _head(self, key: str) -> Stamp | None:
+        headers = (await self._container.call("HEAD", key)).headers
+        return listings.stamp_of(headers) if listings.is_file(headers) else None
+
+    async def _get(self, key: str, stamp: Stamp, span: str) -> tuple[bytes, str]:
+        reply = await self._container.call("GET", key, {"x-ms-range": span, **_only(stamp)})
+        return reply.body, listings.stamp_of(reply.headers, stamp.size).version
+
+    def _upload(self, key: str, *, overwrite: bool) -> Upload:
+        return transfers.BlockUpload(self._container, key, overwrite=overwrite)
+
+    async def _copy(self, key: str, target: str, stamp: Stamp, *, overwrite: bool) -> Stamp:
+        return await transfers.copy(self._container, key, target, stamp, overwrite=overwrite)
+
+    async def _delete(self, key: str, stamp: Stamp | None) -> None:
+        await self._container.call("DELETE", key, _only(stamp) if stamp else {})
+
+    async def _markers(self, folder: str) -> list[str]:
+        with suppress(Missing):
+            if listings.is_folder((await self._container.call("HEAD", folder)).headers):
+                return [folder]
+        return await super()._markers(folder)
+
+
+def _only(stamp: Stamp) -> dict[str, str]:
+    return {"If-Match": f'"{stamp.version}"'}

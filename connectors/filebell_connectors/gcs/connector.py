@@ -1,0 +1,64 @@
+from filebell.model.files import Stamp
+from filebell.model.locations import Location
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.gcs import listings, transfers
+from filebell_connectors.gcs.bucket import Bucket
+from filebell_connectors.objects.batches import Batch, Query
+from filebell_connectors.objects.connector import ObjectConnector
+from filebell_connectors.objects.pages import Pages
+from filebell_connectors.objects.ranges import RangeLister
+from filebell_connectors.objects.requests import most_in_flight
+from filebell_connectors.objects.settings import check_bucket_url
+from filebell_connectors.objects.uploads import Upload
+
+
+class GcsConnector(ObjectConnector):
+    _parse_row = staticmethod(listings.parse_row)
+
+    def __init__(self, location: Location, options: ConnectionOptions) -> None:
+        super().__init__(location, options)
+        check_bucket_url(location)
+        self._bucket = Bucket(location.host, options)
+        self.requests = self._bucket.requests
+        self._lister = RangeLister(self._fetch, most_in_flight(options))
+
+    async def _list(self, pages: Pages, queries: list[Query]) -> None:
+        await self._lister.scan(pages, queries)
+
+    async def _fetch(self, query: Query) -> Batch:
+        wanted = {
+            "prefix": query.prefix,
+            "delimiter": "/" if query.shallow else None,
+            "startOffset": query.after,
+            "pageToken": query.token,
+            "maxResults": query.limit,
+            "fields": listings.FIELDS,
+            "prettyPrint": "false",
+        }
+        given = {name: value for name, value in wanted.items() if value}
+        reply = await self._bucket.call(
+            "list", query.prefix, "GET", self._bucket.objects_url, given
+        )
+        return listings.parse_batch(reply.body)
+
+    async def _head(self, key: str) -> Stamp:
+        reply = await self._bucket.call("look at", key, "GET", self._bucket.url(key))
+        return listings.parse_stamp(reply.body)
+
+    async def _get(self, key: str, stamp: Stamp, span: str) -> tuple[bytes, str | None]:
+        url = self._bucket.url(key, download=True)
+        query = {"alt": "media", "ifGenerationMatch": stamp.version}
+        # Unless gzip is accepted, an object stored with it is unpacked and ranges are ignored.
+        headers = {"Range": span, "Accept-Encoding": "gzip"}
+        reply = await self._bucket.call("read", key, "GET", url, query, headers=headers)
+        return reply.body, reply.headers.get("x-goog-generation")
+
+    def _upload(self, key: str, *, overwrite: bool) -> Upload:
+        return transfers.ResumableUpload(self._bucket, key, overwrite=overwrite)
+
+    async def _copy(self, key: str, target: str, stamp: Stamp, *, overwrite: bool) -> Stamp:
+        return await transfers.copy(self._bucket, key, target, stamp, overwrite=overwrite)
+
+    async def _delete(self, key: str, stamp: Stamp | None) -> None:
+        query = {"ifGenerationMatch": stamp.version} if stamp else {}
+        await self._bucket.call("remove", key, "DELETE", self._bucket.url(key), query)

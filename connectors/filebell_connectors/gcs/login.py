@@ -1,0 +1,77 @@
+"""gcsfs's options and credentials, without its silent fall back to anonymous access."""
+
+import os.path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gcsfs.core import DEFAULT_PROJECT, _location
+from gcsfs.credentials import GoogleCredentials
+from gcsfs.retry import HttpError, NonRetryableError
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.oauth2.credentials import Credentials
+
+from filebell.model.errors import ConfigError
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.objects.failures import Refusal
+from filebell_connectors.objects.settings import FSSPEC_CACHE_OPTIONS, check_endpoint, check_types
+
+_METHODS = ("google_default", "cache", "cloud", "anon")
+_TEXTS = {"project", "access", "endpoint_url"}
+_WITHOUT_EFFECT = FSSPEC_CACHE_OPTIONS | {
+    "block_size",
+    "cache_timeout",
+    "consistency",
+    "default_location",
+    "requests_timeout",
+    "version_aware",
+}
+
+
+class Login:
+    def __init__(self, options: ConnectionOptions) -> None:
+        known = {"token", "requester_pays", "session_kwargs"} | _TEXTS | _WITHOUT_EFFECT
+        options.refuse_unknown("gs", known)
+        check_types(options, {str: _TEXTS, dict: {"session_kwargs"}})
+        self._given = given = options.storage
+        check_endpoint(given.get("endpoint_url"))
+        self.endpoint: str = (given.get("endpoint_url") or _location()).rstrip("/")
+        self.session_settings: dict[str, Any] = given.get("session_kwargs") or {}
+        self._project = given.get("project") or DEFAULT_PROJECT
+
+    def credentials(self) -> Any:
+        """This may block."""
+        token = _usable(self._given.get("token") or "google_default")
+        # gcsfs refuses default credentials of another project, though no request here needs one.
+        project = None if token == "google_default" else self._project
+        with refused_login():
+            return GoogleCredentials(project, self._given.get("access", "full_control"), token)
+
+    def billing(self, credentials: Any) -> dict[str, str]:
+        payer = self._given.get("requester_pays")
+        if payer is True and not (payer := self._project or credentials.project):
+            raise ConfigError("requester_pays needs the option project, to say who pays")
+        return {"userProject": payer} if payer else {}
+
+
+def _usable(token: Any) -> Any:
+    if not isinstance(token, str) or token in _METHODS:
+        return token
+    if os.path.exists(path := os.path.expanduser(token)):
+        return path
+    if token.endswith(".json") or token.startswith(("/", ".", "~", "{")) or token == "browser":
+        raise ConfigError(
+            "the option token names no file that exists; give a credentials file's path, "
+            f"an access token, or one of {', '.join(_METHODS)}"
+        )
+    return Credentials(token)  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def refused_login() -> Iterator[None]:
+    try:
+        yield
+    except TransportError:
+        raise
+    except (GoogleAuthError, HttpError, NonRetryableError, ValueError, KeyError, OSError) as error:
+        raise Refusal(401, text=f"no usable credentials ({error})") from None
