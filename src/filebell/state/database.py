@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -11,7 +12,7 @@ import anyio
 
 from filebell.model.clock import Clock, Wakeup
 from filebell.model.errors import ConfigError
-from filebell.state.backend import Backend
+from filebell.state.backend import EVERY_TOPIC, Backend, Lease
 from filebell.state.sql import Txn
 from filebell.state.sqlite import SqliteBackend
 from filebell.state.worker import Task, Worker
@@ -20,6 +21,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 StateAddress = str | os.PathLike[str] | None
+
+_POSTGRES = re.compile(r"\s*postgres(ql)?(\+psycopg)?://", re.IGNORECASE)
 
 
 class Database:
@@ -32,9 +35,12 @@ class Database:
     def __init__(self, backend: Backend, clock: Clock) -> None:
         self.backend = backend
         self.clock = clock
+        self.leases: dict[str, Lease] = {}
+        """Of the nodes that have joined through this object."""
         self._loop = asyncio.get_running_loop()
         self._worker = Worker(backend, self._deliver)
         self._followers: defaultdict[str, set[Wakeup]] = defaultdict(set)
+        backend.on_news = lambda topics: self._deliver((), topics)
 
     async def read(
         self, operation: Callable[Concatenate[Txn, P], T], /, *args: P.args, **kwargs: P.kwargs
@@ -76,7 +82,7 @@ class Database:
                 task.reply.set_exception(task.error)
             else:
                 task.reply.set_result(task.result)
-        for topic in topics:
+        for topic in self._followers if EVERY_TOPIC in topics else topics:
             for wakeup in self._followers.get(topic, ()):
                 wakeup.ring()
 
@@ -94,14 +100,31 @@ class Database:
 
 @asynccontextmanager
 async def open_state(address: StateAddress, clock: Clock | None = None) -> AsyncIterator[Database]:
-    """Open, and if need be create or migrate, a state. None gives one that is not kept."""
-    database = Database(_backend(address), clock or Clock())
+    """Open, and if need be create or migrate, a state. None gives one that is not kept.
+
+    Without a clock, a state that machines share goes by its database's.
+    """
+    backend = backend_for(address)
+    database = Database(backend, clock or backend.clock())
     async with database._running():
         yield database
 
 
-def _backend(address: StateAddress) -> Backend:
+def backend_for(address: StateAddress) -> Backend:
+    """Checks the address, and opens nothing yet."""
     text = None if address is None else os.fspath(address)
+    if text is not None and _POSTGRES.match(text):
+        return _postgres(text)
     if text is not None and (not text.strip() or "://" in text):
-        raise ConfigError("state must be the path of a SQLite file")
+        raise ConfigError("state must be the path of a SQLite file, or a postgresql:// URL")
     return SqliteBackend(text)
+
+
+def _postgres(url: str) -> Backend:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError:
+        raise ConfigError("a state in PostgreSQL needs: pip install 'filebell[postgres]'") from None
+    from filebell.state.postgres import PostgresBackend
+
+    return PostgresBackend(url)

@@ -10,7 +10,7 @@ from sqlalchemy import bindparam, func, select
 from filebell.model.files import EventInfo, FileInfo, Indicator, Kind, Stamp, join_path
 from filebell.model.times import to_datetime
 from filebell.state.schema.listening import events, subscriptions
-from filebell.state.sql import Txn, announce, upsert
+from filebell.state.sql import Txn, announce, take_turns, upsert
 
 ALL_TOPIC = "events"
 
@@ -45,6 +45,8 @@ def append(
         | _file_columns(file)
         for kind, file in changes
     ]
+    # Numbers are drawn in the order of the commits, so a reader that follows them skips none.
+    take_turns(txn, "events")
     txn.execute(events.insert(), rows)
     announce(txn, topic(listener))
     announce(txn, ALL_TOPIC)

@@ -3,6 +3,7 @@
 import os
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from filebell.model.errors import StateError
 from filebell.state.backend import Backend
 from filebell.state.database import Database
 from filebell.state.schema.nodes import nodes
-from filebell.state.sql import Txn, announce
+from filebell.state.sql import Txn, announce, upsert
 
 TOPIC = "nodes"
-"""Announced when a node has gone, so that others take up its work."""
+"""Announced when a node has come or gone, so that others take up its work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class NodeRecord:
     labels: list[str]
     started: float
     heartbeat: float
+    lease: float
 
 
 @asynccontextmanager
@@ -36,27 +38,37 @@ async def join(database: Database, labels: Sequence[str] = ()) -> AsyncIterator[
     """Be a node of this state, and clear away dead ones. Gives the node's id."""
     node = secrets.token_hex(6)
     try:
-        await database.write(_add, database.backend, node, labels, database.clock.now())
+        await enrol(database, node, labels)
         yield node
     finally:
         database.backend.disappear(node)
-        with anyio.move_on_after(0.3, shield=True), suppress(StateError):
-            await database.write(_remove, [node])
+        database.leases.pop(node, None)
+        parting = anyio.move_on_after(database.backend.parting_timeout, shield=True)
+        with parting, suppress(StateError):
+            await database.write(_remove, node)
+
+
+async def enrol(database: Database, node: str, labels: Sequence[str]) -> None:
+    """Store the node's row and start its lease; again, after the lease has run out."""
+    asked = time.monotonic()
+    await database.write(_add, database.backend, node, labels, database.clock.now())
+    database.leases[node] = database.backend.keep_alive(node, asked)
 
 
 def alive(txn: Txn, backend: Backend, now: float) -> list[NodeRecord]:
-    return [node for node in _all(txn) if backend.is_alive(node.id, now - node.heartbeat)]
+    now = backend.time(txn, now)
+    return [node for node in _all(txn) if _is_alive(node, backend, now)]
 
 
 def any_dead(txn: Txn, backend: Backend, now: float) -> bool:
-    return len(alive(txn, backend, now)) < len(_all(txn))
+    return bool(_dead(txn, backend, now))
 
 
 def remove_dead(txn: Txn, backend: Backend, now: float) -> None:
-    dead = {node.id for node in _all(txn)} - {node.id for node in alive(txn, backend, now)}
-    for node in dead:
-        backend.disappear(node)
-    _remove(txn, list(dead))
+    for node in _dead(txn, backend, now):
+        # Not if its heart has beaten since we looked.
+        if _remove(txn, node.id, nodes.c.heartbeat == node.heartbeat):
+            backend.disappear(node.id)
 
 
 def find(txn: Txn, node: str | None) -> NodeRecord | None:
@@ -73,14 +85,27 @@ def _all(txn: Txn) -> list[NodeRecord]:
     return [NodeRecord(*row) for row in txn.execute(select(nodes).order_by(nodes.c.started))]
 
 
+def _dead(txn: Txn, backend: Backend, now: float) -> list[NodeRecord]:
+    now = backend.time(txn, now)
+    return [node for node in _all(txn) if not _is_alive(node, backend, now)]
+
+
+def _is_alive(node: NodeRecord, backend: Backend, now: float) -> bool:
+    return backend.is_alive(node.id, is_overdue=now - node.heartbeat > node.lease)
+
+
 def _add(txn: Txn, backend: Backend, node: str, labels: Sequence[str], now: float) -> None:
-    remove_dead(txn, backend, now)
     backend.appear(node)
+    now = backend.time(txn, now)
     about = {"host": socket.gethostname(), "pid": os.getpid(), "labels": list(labels)}
-    txn.execute(nodes.insert().values(id=node, started=now, heartbeat=now, **about))
+    times = {"started": now, "heartbeat": now, "lease": backend.lease}
+    txn.execute(upsert(txn, nodes, "heartbeat"), {"id": node, **about, **times})
+    remove_dead(txn, backend, now)
+    announce(txn, TOPIC)
 
 
-def _remove(txn: Txn, gone: list[str]) -> None:
-    if gone:
-        txn.execute(nodes.delete().where(nodes.c.id.in_(gone)))
+def _remove(txn: Txn, node: str, *conditions: ColumnElement[bool]) -> bool:
+    is_removed = txn.execute(nodes.delete().where(nodes.c.id == node, *conditions)).rowcount > 0
+    if is_removed:
         announce(txn, TOPIC)
+    return is_removed

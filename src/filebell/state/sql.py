@@ -1,11 +1,12 @@
 """What the query modules share."""
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TypeVar
+from importlib import import_module
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Insert, Table
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import Connection, Insert, Table, text
 
 Txn = Connection
 """A transaction. Layers above the state only pass it on."""
@@ -13,6 +14,7 @@ Txn = Connection
 T = TypeVar("T")
 
 _MOST_PARAMETERS = 2000
+_TAKE_TURNS = text("SELECT pg_advisory_xact_lock(:key)")
 
 
 def announce(txn: Txn, topic: str) -> None:
@@ -20,16 +22,21 @@ def announce(txn: Txn, topic: str) -> None:
     txn.info.setdefault("topics", set()).add(topic)
 
 
+def take_turns(txn: Txn, subject: str) -> None:
+    """Keep other writers who name this subject waiting until the commit, as SQLite keeps all."""
+    if txn.dialect.name == "postgresql":
+        txn.execute(_TAKE_TURNS, {"key": zlib.crc32(f"filebell {subject}".encode())})
+
+
 def upsert(txn: Txn, table: Table, *replaced: str) -> Insert:
     """An insert that, where the key is taken, replaces these columns or else does nothing."""
-    return _upsert(txn.dialect.name, table, replaced)
+    insert: Insert = _upsert(txn.dialect.name, table, replaced)
+    return insert
 
 
 @cache
-def _upsert(dialect: str, table: Table, replaced: tuple[str, ...]) -> Insert:
-    from sqlalchemy.dialects import postgresql
-
-    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
+def _upsert(dialect: str, table: Table, replaced: tuple[str, ...]) -> Any:
+    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table)
     if not replaced:
         return insert.on_conflict_do_nothing()
     return insert.on_conflict_do_update(

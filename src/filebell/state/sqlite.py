@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sqlite3
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -11,7 +12,7 @@ from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from filebell.model.errors import StateError, StateUnavailable
-from filebell.state import migrations
+from filebell.state import migrations, topics
 from filebell.state.backend import Backend
 
 LOCK_TIMEOUT = 5.0
@@ -29,14 +30,17 @@ class SqliteBackend(Backend):
         self.is_durable = bool(path)
         self._locks: dict[str, int] = {}
         self._data_version: int | None = None
+        self._counts: dict[str, int] = {}
 
-    def connect(self) -> Connection:
+    def connect(self, *, create: bool = True) -> Connection:
+        if not create and not os.path.exists(self._path):
+            raise StateError(f"there is no state {self.name}; check its name")
         engine = create_engine(
             "sqlite://", creator=self._open, poolclass=NullPool, hide_parameters=True
         )
         connection = engine.connect()
         try:
-            self._prepare(connection)
+            self._prepare(connection, create)
         except BaseException:
             connection.close()
             raise
@@ -45,9 +49,9 @@ class SqliteBackend(Backend):
     def _open(self) -> sqlite3.Connection:
         return sqlite3.connect(self._path, timeout=LOCK_TIMEOUT, isolation_level=None)
 
-    def _prepare(self, connection: Connection) -> None:
+    def _prepare(self, connection: Connection, create: bool) -> None:
         # Nothing is written before the file is known to be a sound state of this version or older.
-        is_current = migrations.is_current(connection, self.name)
+        is_current = migrations.is_current(connection, self.name, may_be_empty=create)
         if self._path and os.path.getsize(self._path) <= _LARGEST_CHECKED:
             verdict = connection.exec_driver_sql("PRAGMA quick_check(1)").scalar_one()
             if verdict != "ok":
@@ -67,8 +71,13 @@ class SqliteBackend(Backend):
         with suppress(sqlite3.OperationalError):
             _driver(connection).execute("PRAGMA journal_mode=WAL")
 
-    def begin(self, connection: Connection, *, writes: bool) -> None:
+    def begin(self, connection: Connection, *, writes: bool, is_shared: bool = False) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    def commit(self, connection: Connection, announced: Collection[str], *, writes: bool) -> None:
+        if self.is_durable:
+            topics.bump(connection, announced)
+        connection.commit()
 
     def explain(self, error: DBAPIError) -> StateError:
         code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
@@ -93,10 +102,12 @@ class SqliteBackend(Backend):
             "restore a backup, or move it away to start afresh"
         )
 
-    def has_news(self, connection: Connection) -> bool:
-        before = self._data_version
-        self._data_version = connection.exec_driver_sql("PRAGMA data_version").scalar_one()
-        return bool(before != self._data_version)
+    def poll(self, connection: Connection) -> None:
+        version = connection.exec_driver_sql("PRAGMA data_version").scalar_one()
+        if version != self._data_version:
+            before, self._counts = self._counts, topics.counts(connection)
+            self._data_version = version
+            self.on_news({name for name, n in self._counts.items() if before.get(name) != n})
 
     def appear(self, node: str) -> None:
         # The kernel drops this lock when the process dies, so nobody waits for a lease to run out.
@@ -115,7 +126,7 @@ class SqliteBackend(Backend):
         if node in self._locks:
             os.close(self._locks.pop(node))
 
-    def is_alive(self, node: str, silent_for: float) -> bool:
+    def is_alive(self, node: str, *, is_overdue: bool) -> bool:
         if node in self._locks or not self._path:
             return True
         try:

@@ -4,6 +4,7 @@ Operations that queue up while it is busy share a transaction, and so a single f
 """
 
 import queue
+import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,13 +15,13 @@ from typing import Any
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from filebell.model.errors import StateError
-from filebell.state import topics
-from filebell.state.backend import Backend
+from filebell.model.errors import StateUnavailable
+from filebell.state.backend import Backend, OutcomeUnknown, Remedy
 from filebell.state.sql import Txn
 
 _LARGEST_GROUP = 256
 _NEWS_INTERVAL = 0.2
+_RETRY_FOR = 12.0
 
 
 @dataclass(slots=True)
@@ -44,16 +45,22 @@ class Worker(threading.Thread):
         self._backend = backend
         self._deliver = deliver
         self._connection: Connection | None = None
-        self._counts: dict[str, int] = {}
         self._next_news = 0.0
+        self._give_up = 0.0
+        self._outage: Exception | None = None
 
     def run(self) -> None:
         while (group := self._next_group()) is not None:
             if group:
+                self._give_up, self._outage = time.monotonic() + _RETRY_FOR, None
                 self._deliver(group, self._perform(group))
             if self._connection and time.monotonic() >= self._next_news:
                 self._next_news = time.monotonic() + _NEWS_INTERVAL
-                self._pass_on_news(self._connection)
+                # A fault here is reported by the next operation; the news keep until then.
+                with suppress(DBAPIError):
+                    self._backend.poll(self._connection)
+                self._roll_back()
+        self._backend.close()
         if self._connection:
             self._connection.close()
 
@@ -71,43 +78,65 @@ class Worker(threading.Thread):
         return group
 
     def _perform(self, group: Sequence[Task]) -> set[str]:
-        try:
-            return self._transact(group)
-        except Exception as error:
-            failure = self._backend.explain(error) if isinstance(error, DBAPIError) else error
-        self._roll_back()
-        if len(group) > 1 and not (isinstance(failure, StateError) and _all_write(group)):
-            # One operation's fault must not fail the others, nor a lock fail those that only read.
-            parts = _split(group, by_kind=isinstance(failure, StateError))
-            return set().union(*map(self._perform, parts))
-        for task in group:
-            task.error = failure
-        return set()
+        while connection := self._connected():
+            try:
+                return self._transact(connection, group)
+            except Exception as error:
+                remedy, failure = self._recover(connection, error), self._explained(error)
+            is_shared_fate = remedy == "reconnect" or isinstance(failure, OutcomeUnknown)
+            if len(group) > 1 and not is_shared_fate:
+                # One operation's fault must not fail the others, nor a lock fail those that read.
+                by_kind = isinstance(failure, StateUnavailable) and not remedy
+                if not (by_kind and _all_write(group)):
+                    return set().union(*map(self._perform, _split(group, by_kind=by_kind)))
+            if not remedy or time.monotonic() >= self._give_up:
+                self._outage = failure if remedy else None
+                return _fail(group, failure)
+            time.sleep(random.uniform(0, 0.02))
+        return _fail(group, self._outage)
 
-    def _transact(self, group: Sequence[Task]) -> set[str]:
-        txn = self._connection = self._connection or self._backend.connect()
-        self._backend.begin(txn, writes=any(task.writes for task in group))
+    def _connected(self) -> Connection | None:
+        """None during an outage, which the rest of a group need not find out again."""
+        if not (self._connection or self._outage):
+            try:
+                self._connection = self._backend.connect()
+            except Exception as error:
+                self._outage = self._explained(error)
+        return self._connection
+
+    def _transact(self, txn: Connection, group: Sequence[Task]) -> set[str]:
+        writes = any(task.writes for task in group)
+        self._backend.begin(txn, writes=writes, is_shared=len(group) > 1)
         announced: set[str] = set()
         txn.info["topics"] = announced
         for task in group:
             task.result = task.operation(txn)
-        if self._backend.is_durable:
-            topics.bump(txn, announced)
-        txn.commit()
+        self._backend.commit(txn, announced, writes=writes)
+        if txn.invalidated:
+            self._roll_back()
         return announced
 
-    def _roll_back(self) -> None:
-        if self._connection:
-            with suppress(DBAPIError):
-                self._connection.rollback()
-
-    def _pass_on_news(self, connection: Connection) -> None:
-        # A fault here is reported by the next operation; the news keep until then.
-        with suppress(DBAPIError):
-            if self._backend.has_news(connection):
-                before, self._counts = self._counts, topics.counts(connection)
-                self._deliver((), {t for t, n in self._counts.items() if before.get(t) != n})
+    def _recover(self, connection: Connection, error: Exception) -> Remedy:
         self._roll_back()
+        return self._backend.recover(connection, error) if isinstance(error, DBAPIError) else None
+
+    def _explained(self, error: Exception) -> Exception:
+        return self._backend.explain(error) if isinstance(error, DBAPIError) else error
+
+    def _roll_back(self) -> None:
+        if connection := self._connection:
+            is_lost = connection.invalidated
+            with suppress(DBAPIError):
+                connection.rollback()
+            if is_lost or connection.invalidated:
+                connection.close()
+                self._connection = None
+
+
+def _fail(group: Sequence[Task], failure: Exception | None) -> set[str]:
+    for task in group:
+        task.error = failure
+    return set()
 
 
 def _all_write(group: Sequence[Task]) -> bool:

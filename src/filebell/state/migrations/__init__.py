@@ -17,8 +17,11 @@ REVISIONS = ("0001",)
 version = Table("filebell_version", MetaData(), Column("version_num", String(32), primary_key=True))
 
 
-def is_current(connection: Connection, name: str) -> bool:
-    return _stored_revision(connection, name) == REVISIONS[-1]
+def is_current(connection: Connection, name: str, *, may_be_empty: bool = True) -> bool:
+    stored = _stored_revision(connection, name)
+    if stored is None and not may_be_empty:
+        raise StateError(f"{name} holds no filebell state; check its name")
+    return stored == REVISIONS[-1]
 
 
 def upgrade(connection: Connection, name: str) -> None:

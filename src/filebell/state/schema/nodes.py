@@ -1,6 +1,6 @@
 """The processes that share a state, and how they wake each other."""
 
-from sqlalchemy import BigInteger, Column, Integer, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Integer, Table, Text
 
 from filebell.state.schema.base import AnyText, Json, Time, metadata
 
@@ -13,6 +13,17 @@ nodes = Table(
     Column("labels", Json, nullable=False),
     Column("started", Time, nullable=False),
     Column("heartbeat", Time, nullable=False),
+    # The seconds of silence after which it counts as dead; 0 on SQLite, which has no heartbeats.
+    Column("lease", Double, nullable=False),
+)
+
+# Each process's latest commit on PostgreSQL, by which it learns the fate of an unanswered one.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("session", Text, primary_key=True),
+    Column("number", BigInteger, nullable=False),
+    Column("time", Time, nullable=False),
 )
 
 topics = Table(

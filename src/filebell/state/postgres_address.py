@@ -1,0 +1,63 @@
+"""The URL of a PostgreSQL state."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from filebell.model.errors import ConfigError
+from filebell.model.times import parse_duration
+
+DEFAULT_LEASE = 10.0
+SHORTEST_LEASE = 1.0
+
+_LEASE = re.compile(r"(?<=[?&])lease=([^&]*)&?")
+_ADVICE = (
+    "write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with @, / and % in the password "
+    "as %40, %2F and %25, and only libpq's parameters or `lease` after a ?"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    parameters: dict[str, Any] = field(repr=False)
+    """As libpq takes them."""
+    lease: float
+    """A node that has been silent for this long is dead."""
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        rest = url.strip().partition("://")[2]
+        lease = found[1] if (found := _LEASE.search(rest)) else DEFAULT_LEASE
+        return cls(_parameters("postgresql://" + _LEASE.sub("", rest).rstrip("?&")), _lease(lease))
+
+    @property
+    def name(self) -> str:
+        user, host, port, database = map(self.parameters.get, ("user", "host", "port", "dbname"))
+        login = f"{user}@" if user else ""
+        return f"postgresql://{login}{host or ''}{f':{port}' if port else ''}/{database or ''}"
+
+
+def _parameters(url: str) -> dict[str, Any]:
+    try:
+        parameters = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        # Its message quotes the URL.
+        raise ConfigError(f"state: not a valid PostgreSQL URL; {_ADVICE}") from None
+    # A bare @ or / in the password spills the rest of it into these, which messages show.
+    place = "".join(str(parameters.get(key, "")) for key in ("host", "dbname"))
+    if "@" in place or not re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
+        raise ConfigError(f"state: the URL's host or port is not valid; {_ADVICE}")
+    return parameters
+
+
+def _lease(value: object) -> float:
+    try:
+        seconds = parse_duration(value)
+    except ValueError:
+        seconds = 0.0
+    if not SHORTEST_LEASE <= seconds <= 3600:
+        raise ConfigError("state: lease must be a duration from 1s to 1h, such as lease=30s")
+    return seconds
