@@ -67,7 +67,7 @@ class ExpectationRunner:
         """When to look again, and whether files are overdue."""
         stored = expectations.lock(txn, self._subject, now)
         now = max(now, stored.checked_until)
-        last = next(iter(expectations.list_deadlines(txn, self._subject, limit=1)), None)
+        last = self._last(txn)
         if (due := self._expect.latest_deadline(now)) > stored.checked_until:
             last = last and self._take_late(txn, last, due)
             last = self._judge(txn, due, last, now)
@@ -84,6 +84,10 @@ class ExpectationRunner:
         columns = {"checked_until": now, "next_deadline": next_deadline, "warned_for": warned_for}
         expectations.update(txn, self._subject, **columns)
         return warns_at if warns_at > now else upcoming, is_missing or warned_for is not None
+
+    def _last(self, txn: Txn, before: float | None = None) -> Deadline | None:
+        found = expectations.list_deadlines(txn, self._subject, before=before, limit=1)
+        return found[0] if found else None
 
     def _judge(self, txn: Txn, due: float, last: Deadline | None, now: float) -> Deadline:
         count, expected = self._count_for(txn, due, last, due), self._expect.min_files
@@ -102,9 +106,14 @@ class ExpectationRunner:
         if last.outcome != "missing":
             return last
         until = min(now, self._expect.next_deadline(last.due))
-        lacking = last.expected - last.on_time
-        taken = replace(last, late=min(lacking, self._count(txn, last.due, until)))
-        if taken.late == lacking:
+        # A file seen just in time may have been stored just after the check.
+        recount = self._count_for(txn, last.due, self._last(txn, before=last.due), last.due)
+        on_time = max(last.on_time, recount)
+        lacking = max(last.expected - on_time, 0)
+        taken = replace(last, on_time=on_time, late=min(lacking, self._count(txn, last.due, until)))
+        if not lacking:
+            taken = replace(taken, outcome="on_time")
+        elif taken.late == lacking:
             taken = replace(taken, outcome="late", completed_at=until)
         if taken != last:
             expectations.record(txn, taken)

@@ -56,7 +56,8 @@ _OWED = select(deliveries.c.alert).where(
     deliveries.c.alert == alerts.c.id, deliveries.c.told < deliveries.c.owed
 )
 _IS_DELIVERED = alerts.c.is_routed & ~_OWED.correlate(alerts).exists()
-RECORDS = select(*(column for column in alerts.c if column.name != "is_routed"), _IS_DELIVERED)
+_COLUMNS = [*(column for column in alerts.c if column.name != "is_routed"), _IS_DELIVERED]
+RECORDS = select(*_COLUMNS)
 """The columns of an `AlertRecord`."""
 
 _RESOLVE = (

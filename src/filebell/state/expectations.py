@@ -61,7 +61,8 @@ def forget(txn: Txn, subject: Subject) -> None:
 
 
 def record(txn: Txn, deadline: Deadline) -> None:
-    txn.execute(upsert(txn, deadlines, "outcome", "late", "completed_at"), asdict(deadline))
+    changing = ("outcome", "on_time", "late", "completed_at")
+    txn.execute(upsert(txn, deadlines, *changing), asdict(deadline))
 
 
 def list_all(txn: Txn) -> list[Expectation]:
@@ -81,11 +82,11 @@ def list_deadlines(
 
 
 def count_files(txn: Txn, listener: str, after: float, until: float) -> int:
-    """How many different files arrived or were updated in that time."""
+    """How many times a file arrived or was updated in that stretch."""
     mine = events.c.listener == listener
     # Walking back to the period's start spares reading the listener's whole history.
     older = select(events.c.seq).where(mine, events.c.time <= after).order_by(events.c.seq.desc())
-    query = select(func.count(events.c.path.distinct())).where(
+    query = select(func.count()).where(
         mine, events.c.seq > (txn.scalar(older.limit(1)) or 0), events.c.time <= until
     )
     return txn.scalar(query.where(events.c.kind != "deleted", ~events.c.is_muted)) or 0

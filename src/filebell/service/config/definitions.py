@@ -18,7 +18,7 @@ from filebell.model.settings import Duration, Settings, Words, did_you_mean
 from filebell.service.config.http import HttpSettings
 from filebell.service.config.problems import Problems
 
-_FILE_OPTIONS = ("key_filename", "known_hosts", "ca_file")
+_FILE_OPTIONS = ("key_filename", "known_hosts", "ca_file", "ssh_config")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 

@@ -107,7 +107,7 @@ def _service(path: str, document: dict[str, Any], problems: Problems) -> Config:
     if not settings.state.strip():
         problems.add("state", "name a file, or drop the key")
     state = settings.state if "://" in settings.state else from_base(settings.state, base)
-    return Config(path, base, **dict(settings) | {"state": state})
+    return Config(path, base, **dict(settings.model_copy(update={"state": state})))
 
 
 def _each(

@@ -1,0 +1,193 @@
+import asyncio
+import email
+import email.policy
+import json
+import ssl
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+import trustme
+from aiosmtpd.smtp import SMTP, AuthResult
+
+from filebell.alerts.addresses import NotSent, check_address
+from filebell.alerts.mail import Smtp
+from filebell.alerts.messages import send_message
+from filebell.alerts.sender import BURST, PAUSE, AlertSender
+from filebell.model.errors import ConfigError
+from filebell.state import alerts, deliveries, nodes
+from filebell.state.database import open_state
+from tests.support.clock import eventually
+
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:.imghdr. is deprecated"),
+]
+
+
+class Receiver:
+    """Answers with 500 at the paths in `broken`, and never at /silent."""
+
+    def __init__(self):
+        self.bodies, self.broken = [], set()
+
+    async def handle(self, reader, writer):
+        try:
+            head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+            body = await reader.readexactly(int(head.split("content-length:")[1].split()[0]))
+            if (path := head.split()[1]) == "/silent":
+                await reader.read()
+            elif path in self.broken:
+                writer.write(b"HTTP/1.0 500 No\r\n\r\n")
+            else:
+                self.bodies.append(json.loads(body))
+                writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            pass
+        finally:
+            writer.close()
+
+
+@pytest.fixture
+async def hook():
+    receiver = Receiver()
+    async with await asyncio.start_server(receiver.handle, "127.0.0.1", 0) as server:
+        receiver.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        yield receiver
+
+
+@asynccontextmanager
+async def mail_server(tmp_path, tls):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    mails = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+            return "250 OK"
+
+    def session():
+        return SMTP(
+            Handler(),
+            hostname="test",
+            tls_context=context if tls == "starttls" else None,
+            auth_require_tls=tls == "starttls",
+            auth_required=tls == "starttls",
+            authenticator=lambda *given: AuthResult(success=given[-1].password == b"p@ss-w0rd"),
+        )
+
+    implicit = context if tls == "implicit" else None
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(session, "127.0.0.1", 0, ssl=implicit) as server:
+        login = f"me:p%40ss-w0rd@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        yield {"url": f"smtp{'s' if implicit else ''}://{login}", "from": "f@example.com"}, mails
+
+
+@asynccontextmanager
+async def sending(database, *addresses):
+    async with nodes.join(database) as node, anyio.create_task_group() as tasks:
+        tasks.start_soon(AlertSender(database, node, None, lambda about: addresses).run)
+        yield
+        tasks.cancel_scope.cancel()
+
+
+async def fail(database, *keys):
+    def raise_all(txn):
+        return [alerts.raise_alert(txn, "job_failed", "load", str(k), f"{k}.csv", 1) for k in keys]
+
+    return await database.write(raise_all)
+
+
+def delivered(database):
+    return database.read(lambda txn: all(x.is_delivered for x in alerts.list_alerts(txn)))
+
+
+@pytest.mark.parametrize("tls", ["starttls", "implicit"])
+async def test_mail_logs_in_over_tls_and_keeps_names_out_of_headers(tmp_path, tls):
+    async with mail_server(tmp_path, tls) as (keys, mails):
+        smtp = Smtp.parse(keys | {"ca_file": str(tmp_path / "ca.pem")})
+        name = "a\r\nBcc: x@example.com =?utf-8?q?=0ABcc:_y?= \udcf1"
+        await send_message("mailto:ops@example.com", name, "ä\udcf1", smtp)
+    assert (mails[0]["To"], mails[0]["Bcc"]) == ("ops@example.com", None)
+    assert mails[0].get_content().strip() == "ä\\udcf1"
+
+
+@pytest.mark.parametrize(("tls", "cause"), [("starttls", "CERTIFICATE"), (None, "STARTTLS")])
+async def test_a_password_goes_only_to_a_verified_server(tmp_path, tls, cause):
+    async with mail_server(tmp_path, tls) as (keys, mails):
+        with pytest.raises(NotSent, match=cause):
+            await send_message("mailto:ops@example.com", "s", "m", Smtp.parse(keys))
+    assert not mails
+
+
+async def test_apprise(hook):
+    await send_message(hook.url.replace("http", "json"), "subject", "text")
+    assert (hook.bodies[0]["title"], hook.bodies[0]["message"]) == ("subject", "text")
+
+
+@pytest.mark.parametrize("address", ["a@b.c", "mailto:", "mailto:a@b\nc", "http://", "no://x", "x"])
+async def test_bad_addresses(address):
+    with pytest.raises(ConfigError):
+        check_address(address)
+
+
+async def test_two_nodes_tell_once_when_raised_and_once_when_resolved(
+    database, hook, state_address
+):
+    async with AsyncExitStack() as stack:
+        for state in (database, await stack.enter_async_context(open_state(state_address))):
+            await stack.enter_async_context(sending(state, hook.url))
+        assert await fail(database, "a", "a") == [True, False]
+        await eventually(lambda: delivered(database))
+        await database.write(alerts.resolve_alert, "job_failed", "load", "a", 2)
+        await eventually(lambda: delivered(database))
+    told = [(body["kind"], body["message"], body["status"]) for body in hook.bodies]
+    assert told == [("job_failed", "a.csv", "open"), ("job_failed", "a.csv", "resolved")]
+
+
+async def test_a_dead_address_is_retried_and_delays_no_other(
+    database, clock, hook, caplog, tmp_path
+):
+    hook.broken.add("/t0ken")
+    async with sending(database, f"{hook.url}/silent", f"{hook.url}/t0ken", hook.url):
+        await fail(database, "a")
+        await eventually(lambda: hook.bodies and clock.alarms)
+        hook.broken.clear()
+        clock.advance(2)
+        await eventually(lambda: len(hook.bodies) == 2)
+        stored = b"".join(map(Path.read_bytes, tmp_path.glob("state.db-wal")))
+    assert "status 500" in caplog.text
+    assert b"status 500" in stored
+    assert "t0ken" not in caplog.text + stored.decode("latin-1")
+
+
+async def test_a_thousand_failures_make_a_digest(database, clock, hook):
+    async with sending(database, hook.url):
+        for key in range(BURST):
+            await fail(database, key)
+            await eventually(lambda: delivered(database))
+        for start in range(BURST, 1000, 31):
+            await fail(database, *range(start, start + 31))
+        await eventually(lambda: database.read(lambda txn: not deliveries.unrouted(txn)))
+        await eventually(lambda: clock.alarms)
+        clock.advance(PAUSE)
+        await eventually(lambda: delivered(database))
+    assert [body.get("count", 1) for body in hook.bodies] == [1] * BURST + [1000 - BURST]
+
+
+async def test_what_is_undelivered_is_kept_and_goes_to_a_corrected_address(database, hook):
+    hook.broken.add("/typo")
+    await fail(database, "a", "b")
+    await database.write(alerts.resolve_alert, "job_failed", "load", "a", 2)
+    async with nodes.join(database) as node:
+        assert await AlertSender(database, node, None, lambda _: None).flush()
+        assert not await AlertSender(database, node, None, lambda _: [f"{hook.url}/typo"]).flush()
+        assert await database.write(alerts.prune, 9, 10) == 0
+        assert await AlertSender(database, node, None, lambda _: [hook.url]).flush()
+    told = [(body["key"], body["status"]) for body in hook.bodies]
+    assert told == [("a", "open"), ("a", "resolved"), ("b", "open")]
+    assert await database.write(alerts.prune, 9, 10) == 1
+    assert await database.read(alerts.open_counts) == {("load", "job_failed"): 1}
