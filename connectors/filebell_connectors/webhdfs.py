@@ -8,7 +8,7 @@ import io
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 import requests
 from fsspec.implementations.webhdfs import WebHDFS
@@ -189,12 +189,25 @@ class WebHdfsSession(Session):
         return self._send(method, url, path, params=query, stream=stream)
 
     def _data_node(self, answer: requests.Response) -> str:
-        return str(self._fs._apply_proxy(answer.headers["Location"]))
+        place = urlsplit(self._fs._apply_proxy(answer.headers["Location"]))
+        if "%25" in place.path and self._decodes_twice(place):
+            place = place._replace(path=place.path.replace("%25", "%2525"))
+        return str(place.geturl())
 
-    def _send(self, method: str, url: str, path: str, **more: Any) -> requests.Response:
+    def _decodes_twice(self, place: SplitResult) -> bool:
+        """Some DataNodes do, and give `a b` for `a%20b`. To them a lone % is a bad request."""
+        path = "".join(place.path.partition("/webhdfs/v1")[:2]) + "/.filebell%25"
+        query = urlencode({**dict(parse_qsl(place.query)), "op": "OPEN"})
+        with self._request("GET", place._replace(path=path, query=query).geturl()) as answer:
+            return answer.status_code == 400
+
+    def _request(self, method: str, url: str, **more: Any) -> requests.Response:
         session: requests.Session = self._fs.session
         more.update(timeout=self.faults.timeout, allow_redirects=False, verify=session.verify)
-        if not (answer := session.request(method, url, **more)).ok:
+        return session.request(method, url, **more)
+
+    def _send(self, method: str, url: str, path: str, **more: Any) -> requests.Response:
+        if not (answer := self._request(method, url, **more)).ok:
             with answer:
                 raise self._refusal(answer, path)
         return answer

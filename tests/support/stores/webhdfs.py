@@ -15,8 +15,7 @@ MARKS = [pytest.mark.hdfs]
 
 
 class WebHdfsStore(RelayFaults, Store):
-    # The DataNode of Hadoop 2.7 decodes a path twice.
-    impossible_characters = "%\udcf1"
+    impossible_characters = "\udcf1"
 
     def __init__(self, server, link, client):
         self.server, self.link, self._client = server, link, client
@@ -31,7 +30,9 @@ class WebHdfsStore(RelayFaults, Store):
         url = address + quote(posixpath.join(self.root, path))
         answer = self._client.request(method, url, params=query)
         if answer.is_redirect:
-            answer = self._client.request(method, answer.headers["location"], content=content)
+            # The DataNode of Hadoop 2.7 decodes a path twice.
+            place = answer.headers["location"].replace("%25", "%2525")
+            answer = self._client.request(method, place, content=content)
         return answer.raise_for_status()
 
     def _make_folder(self, folder):
