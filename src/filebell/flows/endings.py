@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from filebell.model.clock import backoff
 from filebell.model.errors import Busy, StateUnavailable, Unavailable
 from filebell.model.jobs import JobFile
 
@@ -33,3 +34,8 @@ class Stale(Ending):
 
     def __init__(self, files: Sequence[JobFile]) -> None:
         self.files = files
+
+
+def outage(count: int, cause: str) -> PutOff:
+    delay = backoff(count, FIRST_OUTAGE_DELAY, LONGEST_OUTAGE_DELAY)
+    return PutOff(delay, cause, is_outage=True)

@@ -9,18 +9,19 @@ from typing import Protocol
 
 import anyio
 
-from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale
+from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale, outage
 from filebell.flows.job import Job
 from filebell.flows.plan import Plan
 from filebell.flows.reports import columns_of
-from filebell.flows.stepping import Stepper, outage, raise_if_stale
+from filebell.flows.staleness import raise_if_stale
+from filebell.flows.stepping import Stepper
 from filebell.flows.steps.base import Step
 from filebell.flows.variables import Variables
 from filebell.model.errors import describe
 from filebell.model.jobs import JobFile, JobRecord, Status, StepStatus
 from filebell.model.locations import Location
 from filebell.model.times import format_duration
-from filebell.state import alerts, job_making
+from filebell.state import alerts, job_making, listeners
 from filebell.state.job_control import CANCELLED
 from filebell.state.job_queue import Report
 from filebell.state.sql import Txn
@@ -61,16 +62,18 @@ class Execution:
 
     async def perform(self) -> None:
         """However this ends, the record then says what is to become of the job."""
+        put_off = PutOff(0)
         try:
             with self._whole_scope:
                 await self._to_the_end()
-        except PutOff as put_off:
-            self._put_off(put_off)
+        except PutOff as asked:
+            put_off = asked
         finally:
-            if self.record.owner:
-                self._put_off(PutOff(0))
-            if self.job.workspace.is_used or (self.record.attempt > 1 and self.record.is_finished):
+            # First, since the next attempt may begin as soon as the job is let go.
+            if self._has_workspace:
                 await self._clear_workspace()
+            if self.record.owner:
+                self._put_off(put_off)
 
     def cancel(self) -> None:
         self.record.is_cancel_requested = True
@@ -134,6 +137,9 @@ class Execution:
             await self.save()
             await self._put_files_away()
         self._finish()
+        if self._has_workspace:
+            # The output must last until the end is stored.
+            await self.save()
 
     async def _reach_outcome(self) -> None:
         record = self.record
@@ -165,7 +171,7 @@ class Execution:
         except PASSING as error:
             raise self._outage(error) from None
         except Exception as error:
-            await raise_if_stale(self.job, error)
+            await raise_if_stale(self.job, self.around, error)
             raise Failed(describe(error)) from None
 
     async def _put_files_away(self) -> None:
@@ -181,7 +187,10 @@ class Execution:
     def _give_back(self, stale: Sequence[JobFile]) -> None:
         record, intake, now = self.record, self.plan.intake, self._now()
         self._conclude("cancelled", f"{stale[0].current.url} changed or vanished after it was seen")
-        self.also.append(lambda txn: intake.give_back(txn, record, stale, now))
+        # After a retry, the other files already have their new job.
+        if not record.memo.get("is_stale"):
+            record.memo["is_stale"] = True
+            self.also.append(lambda txn: intake.give_back(txn, record, stale, now))
 
     def _conclude(self, outcome: Status, error: str) -> None:
         self.record.outcome, self.record.error = outcome, error
@@ -196,8 +205,10 @@ class Execution:
         record = self.record
         self.progress()
         record.status = record.outcome or "failed"
+        record.error = None if record.status == "succeeded" else record.error
         record.turn = record.owner = None
         record.finished = self._now()
+        self.also += (partial(listeners.forget, name=name) for name in record.own_listeners())
         if record.status == "failed":
             self._raise_alert("job_failed", f"failed: {record.error}")
         elif log.isEnabledFor(logging.INFO):
@@ -230,8 +241,12 @@ class Execution:
             lambda t: alerts.raise_alert(t, kind, record.flow, record.id, message, now)
         )
 
+    @property
+    def _has_workspace(self) -> bool:
+        return self.job.workspace.is_used or self.record.attempt > 1 or self.record.crashes > 0
+
     async def _clear_workspace(self) -> None:
         keep = self.record.status != "succeeded"
-        with anyio.move_on_after(0.3, shield=True):
+        with anyio.move_on_after(0.3 if self.record.is_finished else 5, shield=True):
             clear = partial(self.job.workspace.clear, keep_output=keep)
             await anyio.to_thread.run_sync(clear, abandon_on_cancel=True)

@@ -84,7 +84,7 @@ class Command:
     def _order(self) -> bytes:
         environment = {os.fsencode(k): os.fsencode(v) for k, v in self.environment.items()}
         arguments = list(map(os.fsencode, self.arguments))
-        user = tuple(self.user) if self.user else None
+        user = (self.user.uid, self.user.gid, self.user.groups) if self.user else None
         order = marshal.dumps((arguments, environment, os.fsencode(self.folder), user))
         return len(order).to_bytes(4) + order
 

@@ -12,9 +12,10 @@ from filebell.flows.params import Param
 from filebell.flows.steps.base import Retries, Step
 from filebell.flows.steps.lists import Steps, walk, with_names
 from filebell.flows.steps.registry import STEP_TYPES
+from filebell.flows.steps.timers import Timer
 from filebell.model.errors import ConfigError
 from filebell.model.jobs import Rate
-from filebell.model.rules import Kinds, Patterns
+from filebell.model.rules import Kinds, Patterns, Rules
 from filebell.model.schedules import Expect, Schedule, Span
 from filebell.model.settings import Duration, Settings, Words, did_you_mean
 from filebell.model.times import parse_duration
@@ -88,5 +89,6 @@ class FlowSettings(Settings):
             return line
         fields = (item for step in STEP_TYPES.values() for item in step.model_fields.items())
         word = str(problem["loc"][-1])
-        keys = {field.alias or name for name, field in fields} - {word}
+        keys = {field.alias or name for name, field in fields}
+        keys = (keys | set(Rules.model_fields) | set(Timer.model_fields)) - {word}
         return f"{line.partition(': unknown key')[0]}: unknown key{did_you_mean(word, keys)}"

@@ -1,25 +1,27 @@
 """Runs a job's steps, and decides what each failure means."""
 
 import logging
+import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import anyio
 
 from filebell.flows import endings
-from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale
-from filebell.flows.job import Job
+from filebell.flows.endings import PASSING, Ending, Failed, PutOff, outage
+from filebell.flows.staleness import raise_if_stale
 from filebell.flows.steps.base import Step, StepFailed
-from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint, require_version
+from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint
 from filebell.model.clock import backoff
-from filebell.model.errors import Changed, Error, Missing, StoreError, describe, ungrouped
-from filebell.model.jobs import JobFile, StepRecord
+from filebell.model.errors import Error, describe, ungrouped
+from filebell.model.jobs import StepRecord
 from filebell.model.times import format_duration
 
 if TYPE_CHECKING:
     from filebell.flows.execution import Execution
 
 LONGEST_ERROR = 4000
+
 
 log = logging.getLogger("filebell")
 
@@ -112,7 +114,7 @@ class Stepper:
         if isinstance(error, PASSING):
             record.status, record.outages = "pending", record.outages + 1
             raise outage(record.outages, cause)
-        await raise_if_stale(self._job, error)
+        await raise_if_stale(self._job, self._execution.around, error)
         if not isinstance(error, Error):
             record.result = {"traceback": _traceback(error)}
         record.status, record.outages, record.memo = "failed", 0, {}
@@ -131,29 +133,5 @@ class Stepper:
         self._job.record.memo["output"] = sorted(self._output)[:MOST_REMEMBERED]
 
 
-def outage(count: int, cause: str) -> PutOff:
-    delay = backoff(count, endings.FIRST_OUTAGE_DELAY, endings.LONGEST_OUTAGE_DELAY)
-    return PutOff(delay, cause, is_outage=True)
-
-
-async def raise_if_stale(job: Job, error: Exception) -> None:
-    """The error may be about any file, such as a destination, so look at the job's own."""
-    if not isinstance(error, Changed | Missing):
-        return
-    stale: list[JobFile] = []
-    for stored, file in zip(job.record.files, job.files, strict=True):
-        try:
-            if stored.event.kind != "deleted":
-                await require_version(file)
-        except (Changed, Missing):
-            stale.append(stored)
-        except StoreError as trouble:
-            raise outage(5, describe(trouble)) from None
-    if stale:
-        raise Stale(stale)
-
-
 def _traceback(error: Exception) -> str:
-    import traceback
-
     return "".join(traceback.format_exception(error))[-4 * LONGEST_ERROR :]

@@ -67,6 +67,7 @@ def _become(
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         if user:
+            os.get_exec_path()  # Imports what `execvpe` needs, which that user may not read.
             os.setgroups(user[2])
             os.setgid(user[1])
             os.setuid(user[0])
@@ -74,7 +75,7 @@ def _become(
         os.chdir(folder)
         doing = f"run {os.fsdecode(command[0])!r}"
         os.execvpe(command[0], command, environment)
-    except (OSError, ValueError) as error:
+    except Exception as error:
         _say(link, f"cannot {doing}: {getattr(error, 'strerror', error)}")
     finally:
         os._exit(127)

@@ -24,12 +24,13 @@ class Workspace:
 
     def __init__(self, job_id: str) -> None:
         self._job_id = job_id
+        self.parent: str | None = None
         self.is_used = False
         self._downloaded: set[str] = set()
 
     @property
     def root(self) -> Path:
-        return Path(tempfile.gettempdir(), f"filebell-job-{self._job_id}")
+        return Path(self.parent or tempfile.gettempdir(), f"filebell-job-{self._job_id}")
 
     @property
     def output(self) -> Path:

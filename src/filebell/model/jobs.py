@@ -25,6 +25,9 @@ Turn = Literal["gathering", "behind", "queued", "later", "active", "waiting"]
 Origin = Literal["event", "schedule", "submit", "replay"]
 StepStatus = Literal["pending", "running", "succeeded", "failed", "skipped", "cancelled"]
 
+OWN_LISTENER = "listener"
+"""In a step's memo: a listener that must be forgotten if the job ends first."""
+
 
 def new_job_id(now: float) -> str:
     # Ids that rise keep the inserts of a burst on a few pages of their index.
@@ -120,6 +123,9 @@ class JobRecord:
     @property
     def is_finished(self) -> bool:
         return self.turn is None
+
+    def own_listeners(self) -> list[str]:
+        return [step.memo[OWN_LISTENER] for step in self.steps if OWN_LISTENER in step.memo]
 
     def to_json(self) -> dict[str, Any]:
         return {

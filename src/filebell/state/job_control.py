@@ -5,11 +5,13 @@ from dataclasses import asdict, replace
 
 from filebell.model.errors import Error
 from filebell.model.jobs import JobRecord, Origin, Status
-from filebell.state import alerts, flows, job_making, job_order, job_rows, jobs
+from filebell.state import alerts, flows, job_making, job_order, job_rows, jobs, listeners
 from filebell.state.job_making import Draft
 from filebell.state.sql import Txn
 
 CANCELLED = "cancelled by an operator"
+
+_SHORT_LIVED = ("resumes", "outages")
 
 
 class UnknownJob(Error):
@@ -46,6 +48,7 @@ def retry(txn: Txn, id_: str, now: float) -> JobRecord:
     steps = [s if s.is_done else replace(s, failures=0, outages=0, memo={}) for s in job.steps]
     cleared = dict.fromkeys(("finished", "outcome", "error", "progressed"))
     anew = {"crashes": 0, "is_cancel_requested": False, "steps": list(map(asdict, steps))}
+    anew["memo"] = {key: value for key, value in job.memo.items() if key not in _SHORT_LIVED}
     _change(txn, job, "ready", turn="queued", **cleared, **anew)
     job_order.join(txn, job.flow, {job.seq: job_making.urls_of(job.files)})
     alerts.resolve_alert(txn, "job_failed", job.flow, job.id, now)
@@ -67,6 +70,8 @@ def cancel(txn: Txn, id_: str, now: float) -> JobRecord:
         turn = "queued" if job.turn == "later" else job.turn
         return _change(txn, job, job.status, is_cancel_requested=True, turn=turn, due=None)
     job_order.leave(txn, job.flow, [job.seq])
+    for name in job.own_listeners():
+        listeners.forget(txn, name)
     alerts.resolve_alert(txn, "stuck", job.flow, job.id, now)
     over = {"turn": None, "due": None, "finished": now, "is_stuck": False}
     return _change(txn, job, "cancelled", outcome="cancelled", error=CANCELLED, **over)

@@ -102,7 +102,7 @@ def _add(
     shared = {"flow": flow, "label": label, "created": now, **columns}
     keys = (job_rows.key_text(draft.key) for draft in drafts)
     rows = [shared | {"id": id_, "key": key} for id_, key in zip(ids, keys, strict=True)]
-    seqs = dict(txn.execute(_ADD, rows).all())
+    seqs: dict[str, int] = dict(txn.execute(_ADD, rows).all())
     files = [
         job_rows.file_columns(seqs[id_], position, file)
         for id_, draft in zip(ids, drafts, strict=True)

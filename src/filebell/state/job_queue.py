@@ -14,6 +14,7 @@ from sqlalchemy import bindparam, func, select
 from filebell.model.jobs import JobRecord, Rate
 from filebell.state import flows, job_order, job_rows, nodes
 from filebell.state.schema.flows import job_starts, jobs
+from filebell.state.schema.nodes import nodes as node_rows
 from filebell.state.sql import Txn, upsert
 
 LARGEST_CLAIM = 500
@@ -59,6 +60,7 @@ class _Owned(NamedTuple):
 _OWNED = select(_c.seq, _c.owner, _c.turn, _c.is_cancel_requested, nodes.is_gone(_c.owner)).where(
     _OF_FLOW, _c.turn.is_not(None), _c.turn.in_(["active", "waiting"])
 )
+_NODE = select(node_rows.c.id).where(node_rows.c.id == bindparam("node"))
 
 
 def exchange(
@@ -75,7 +77,7 @@ def exchange(
     """
     is_paused = flows.lock(txn, who.flow)
     held = [_Owned(*row) for row in txn.execute(_OWNED, {"of": who.flow})]
-    mine = {job.seq: job.is_cancel_requested for job in held if job.owner == who.node}
+    mine = {j.seq: j.is_cancel_requested for j in held if j.owner == who.node and not j.is_orphan}
     reports = [report for report in reports if report.columns["job"] in mine]
     _store(txn, who.flow, reports, mine)
     turns = {job.seq: job.turn for job in held}
@@ -85,7 +87,7 @@ def exchange(
     active = sum(turn == "active" for turn in turns.values())
     active -= sum(job.turn == "active" for job in strays)
     places = 0 if is_paused else min(wanted, who.concurrency - active, LARGEST_CLAIM)
-    if places <= 0:
+    if places <= 0 or txn.scalar(_NODE, {"node": who.node}) is None:
         return Reply([], mine)
     next_due = _ripen(txn, who.flow, min(now, who.due_by))
     claimed, next_start = _claim(txn, who, places, now)
@@ -174,8 +176,8 @@ def _take(txn: Txn, who: Claimant, claimed: Sequence[JobRecord], now: float) -> 
     flows.tally(txn, who.flow, {"ready": -count, "running": count})
     if who.rate:
         same_moment = select(job_starts.c.count).filter_by(flow=who.flow, time=now)
-        row = {"flow": who.flow, "time": now, "count": len(claimed)}
-        row["count"] += txn.scalar(same_moment) or 0
+        starts = len(claimed) + (txn.scalar(same_moment) or 0)
+        row = {"flow": who.flow, "time": now, "count": starts}
         txn.execute(upsert(txn, job_starts, "count"), row)
     for job in claimed:
         job.status, job.turn, job.owner = "running", "active", who.node

@@ -7,9 +7,10 @@ from typing import Any
 from sqlalchemy import Select, func, select
 
 from filebell.model.jobs import JobRecord
-from filebell.state import alerts, flows, job_rows
+from filebell.state import alerts, events, flows, job_rows
 from filebell.state.schema.flows import flows as flow_rows
 from filebell.state.schema.flows import job_files, jobs
+from filebell.state.schema.listening import events as event_rows
 from filebell.state.sql import Txn, in_groups
 
 _c = jobs.c
@@ -71,6 +72,28 @@ def has_event(txn: Txn, flow: str, listener: str, path: str, event_id: str) -> b
     query = select(job_files.c.job).filter_by(listener=listener, path=path, event_id=event_id)
     of_flow = select(_c.flow).where(_c.seq == job_files.c.job).scalar_subquery() == flow
     return txn.scalar(query.where(of_flow).limit(1)) is not None
+
+
+def events_without_job(
+    txn: Txn,
+    flow: str,
+    subscriber: str,
+    listener: str,
+    since: float,
+    until: float,
+    after: int,
+    limit: int,
+) -> list[events.StoredEvent]:
+    """Events of that time that the flow has no job for, and is not about to read."""
+    event, file = event_rows.c, job_files.c
+    made = select(file.job).join(jobs, _c.seq == file.job).where(_c.flow + "" == flow)
+    made = made.where(file.listener == event.listener, file.path == event.path)
+    made = made.where(file.event_id == event.id, _c.origin != "replay")
+    query = select(event_rows).where(event.listener == listener, event.seq > after)
+    if (position := events.position(txn, subscriber, listener)) is not None:
+        query = query.where(event.seq <= position)
+    query = query.where(event.time.between(since, until), ~made.exists())
+    return list(map(events.event_from_row, txn.execute(query.order_by(event.seq).limit(limit))))
 
 
 def count_succeeded(txn: Txn, flow: str, after: float, until: float) -> int:

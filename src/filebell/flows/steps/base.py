@@ -1,6 +1,6 @@
 """What every step has, and what the engine offers it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Protocol
 
@@ -15,6 +15,7 @@ from filebell.model.errors import Error
 from filebell.model.jobs import StepRecord
 from filebell.model.locations import Location
 from filebell.model.settings import Duration, Settings
+from filebell.state.sql import Txn
 
 MOST_RETRIES = 1_000_000
 
@@ -44,6 +45,8 @@ class Engine(Protocol):
     job: Job
     around: Surroundings
     variables: Variables
+    also: list[Callable[[Txn], object]]
+    """Operations that take effect when the job is next stored."""
 
     async def save(self) -> None:
         """Return once the job, with each step's memo, is stored."""

@@ -1,0 +1,43 @@
+"""Finds out whether a failure means that a job's files have changed."""
+
+from collections.abc import Sequence
+
+from filebell.flows.endings import Stale, outage
+from filebell.flows.job import Job
+from filebell.flows.surroundings import Surroundings
+from filebell.flows.workspace import require_version
+from filebell.model.errors import Changed, Missing, StoreError, describe
+from filebell.model.jobs import JobFile
+from filebell.sources.connections import connect
+
+# Gives a pause of some seconds, where no count is kept.
+_SOME_OUTAGES = 4
+
+
+async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> None:
+    """The error may be about any file, such as a destination, so look at the job's own."""
+    if not isinstance(error, Changed | Missing):
+        return
+    stale: list[JobFile] = []
+    for stored, file in zip(job.record.files, job.files, strict=True):
+        try:
+            if stored.event.kind != "deleted":
+                await require_version(file)
+        except (Changed, Missing):
+            stale.append(stored)
+        except StoreError as trouble:
+            raise outage(_SOME_OUTAGES, describe(trouble)) from None
+    if stale:
+        await _require_sources(stale, around)
+        raise Stale(stale)
+
+
+async def _require_sources(files: Sequence[JobFile], around: Surroundings) -> None:
+    """A folder or bucket that is gone is an outage, and not the end of its files."""
+    for file in {file.source: file for file in files if not file.place}.values():
+        source = around.source_of(file)
+        try:
+            async with connect(source) as connector:
+                await connector.check(source.path, {})
+        except StoreError as trouble:
+            raise outage(_SOME_OUTAGES, describe(trouble)) from None

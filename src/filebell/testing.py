@@ -1,0 +1,102 @@
+"""Jobs and events for tests of your own handlers. They need no service and no state."""
+
+import asyncio
+import atexit
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filebell.flows.job import Job
+from filebell.model.errors import ConfigError
+from filebell.model.files import FileInfo, Kind, Stamp, is_plain_path
+from filebell.model.jobs import JobFile, JobRecord, StepRecord, new_job_id
+from filebell.model.locations import parse_location
+from filebell.model.times import to_datetime
+from filebell.sources.connections import connect
+from filebell.sources.handles import Event, File
+
+__all__ = ["make_event", "make_job"]
+
+
+def make_event(
+    path: str | os.PathLike[str] = "file.txt",
+    content: bytes | str | None = None,
+    *,
+    kind: Kind = "arrived",
+    listener: str = "test",
+    captures: Mapping[str, str] | None = None,
+) -> Event:
+    """An event whose file can be read.
+
+    With `content`, `path` lies below a temporary source. Without it, `path` may be a file of yours.
+    """
+    if content is None and os.path.isfile(path):
+        local, path = Path(path).absolute(), Path(path).name
+    else:
+        local = _write(path := os.fspath(path), content or b"")
+    location = parse_location(local)
+    info = FileInfo(location.url, path, _stamp(local), captures=dict(captures or {}))
+    if kind == "deleted" and local.is_relative_to(_folder().name):
+        local.unlink()
+    now = to_datetime(time.time())
+    return Event(secrets.token_hex(16), 1, kind, listener, now, File.at(location, info))
+
+
+def make_job(
+    *files: Event | str | os.PathLike[str],
+    flow: str = "test",
+    label: str | None = None,
+    attempt: int = 1,
+    key: Mapping[str, str] | None = None,
+    params: Mapping[str, Any] | None = None,
+    results: Mapping[str, Any] | None = None,
+) -> Job:
+    """A running job for these events or paths. `results` are those of earlier steps, by name."""
+    events = [file if isinstance(file, Event) else make_event(file) for file in files]
+    now = time.time()
+    record = JobRecord(0, new_job_id(now), flow, "event", now, label, key, "running", "active")
+    record.attempt, record.started, record.params = attempt, now, params
+    record.files = [JobFile(e, e.file.url.removesuffix(f"/{e.file.path}")) for e in events]
+    record.steps = [
+        StepRecord(name, "call", "succeeded", result, is_done=True)
+        for name, result in (results or {}).items()
+    ]
+    handles = {event.id: event.file for event in events}
+    job = Job(record, lambda file: handles[file.event.id])
+    job.workspace.parent = _folder().name
+    return job
+
+
+@cache
+def _folder() -> "tempfile.TemporaryDirectory[str]":
+    folder = tempfile.TemporaryDirectory(prefix="filebell-testing-")
+    atexit.register(folder.cleanup)
+    return folder
+
+
+def _write(path: str, content: bytes | str) -> Path:
+    if not is_plain_path(path):
+        raise ConfigError(f"{path!r} is neither a file nor a path below a source, such as eu/a.csv")
+    local = Path(tempfile.mkdtemp(dir=_folder().name), path)
+    local.parent.mkdir(parents=True, exist_ok=True)
+    local.write_bytes(content.encode() if isinstance(content, str) else content)
+    return local
+
+
+def _stamp(local: Path) -> Stamp:
+    """Only the connector knows its stamps. It gets its own loop, as the caller may have one."""
+
+    async def stat() -> Stamp:
+        async with connect(parse_location(local)) as connector:
+            if stamp := await connector.stat(str(local)):
+                return stamp
+        raise ConfigError(f"{local} is not a regular file")
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, stat()).result()

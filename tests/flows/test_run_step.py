@@ -1,0 +1,186 @@
+"""The `run` step, and the end of its processes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from filebell.flows.processes import KEPT_OUTPUT
+from filebell.flows.steps.run import RunStep
+from filebell.state import job_control
+from filebell.state.database import open_state
+from tests.support.clock import eventually
+from tests.support.flows import expanded, open_shop, running
+
+pytestmark = pytest.mark.anyio
+
+# A child, and a grandchild that leaves the session and ignores SIGTERM, as a daemon would.
+FORKS = """
+(setsid sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 300' &)
+echo $$ >> pids
+"""
+NAMES = ["a b'\"$(x);.csv", "{{ 7 * 7 }}", "a\nb", "%s#?[1]*", "\udcf1.csv", "{}"]
+
+
+def shell(script, *arguments, **keys):
+    return {"run": ["sh", "-c", script, "sh", *arguments], **keys}
+
+
+def output(job, step="run"):
+    return job.steps[step].result["stdout"]
+
+
+async def processes(folder, count=2):
+    def listed():
+        pids = (folder / "pids").read_text().split() if (folder / "pids").exists() else []
+        return len(pids) >= count and list(map(int, pids))
+
+    return await eventually(listed)
+
+
+def are_gone(pids):
+    return not any(map(psutil.pid_exists, pids))
+
+
+async def test_a_command_gets_the_job(shop):
+    script = 'cat; pwd; echo "$FILEBELL_JOB_ID $FILEBELL_KIND $FILEBELL_PATH $DAY"; cat "$1"'
+    step = shell(script, "{{ file.local }}", env={"DAY": "{{ file.stem }}"})
+    job = await shop.run_one(step, file="eu/a.csv")
+    stdin, folder, variables, content = output(job).splitlines()
+    assert json.loads(stdin)["files"] == job.to_json()["files"]
+    assert (folder, variables, content) == (str(shop.base), f"{job.id} arrived eu/a.csv a", "data")
+    assert not job.workspace.root.exists()
+
+
+async def test_a_name_is_only_data(shop):
+    step = shell('printf %s "$1" > "$2"', "{{ params.name }}", "{{ file.local }}.seen")
+    flow = await shop.flow(step, params={"name": "{{ file.name }}"}, concurrency=3)
+    await shop.drop(*NAMES)
+    assert {job.status for job in await flow.run_due()} == {"succeeded"}
+    for name in NAMES:
+        assert (shop.source / f"{name}.seen").read_bytes() == os.fsencode(name)
+
+
+async def test_a_name_never_becomes_an_option(shop):
+    arguments = ["{{ file.name }}", "{{ params.flag }}", "--", "{{ file.name }}"]
+    job = await shop.run_one(shell('echo "$@"', *arguments), file="-rf", params={"flag": "-r"})
+    assert output(job) == "./-rf -r -- -rf\n"
+
+
+async def test_a_verbatim_command_has_no_templates_and_shows_its_output(shop, capfd):
+    await shop.run_one(RunStep.verbatim(["echo", "{{ x }}", "in={}"]))
+    assert capfd.readouterr().out == f"{{{{ x }}}} in={shop.source}/a.csv\n"
+
+
+@pytest.mark.parametrize(
+    ("step", "error"),
+    [
+        (shell("echo one >&2; echo two >&2; exit 3"), "sh exited with status 3: two"),
+        (shell("kill -9 $$"), "sh was ended by signal 9"),
+        ({"run": ["./absent"]}, "cannot run './absent': No such file or directory"),
+        ({"run": ["true"], "cwd": "absent"}, "cannot enter"),
+    ],
+)
+async def test_a_failure_names_its_cause(shop, step, error):
+    job = await shop.run_one(step)
+    assert job.status == "failed"
+    assert error in job.error
+
+
+async def test_output_is_capped_at_both_ends(shop):
+    job = await shop.run_one(shell("echo first; yes | head -c 50000000; echo last"))
+    text = output(job)
+    assert (text[:6], text[-5:]) == ("first\n", "last\n")
+    assert "bytes left out" in text
+    assert len(text) < KEPT_OUTPUT + 100
+
+
+async def test_what_a_variable_stood_for_is_no_template_and_is_not_stored(shop, state_address):
+    secret = ("${TOKEN}", "s3cret{{ 7 * 7 }}")
+    params = {"token": expanded("{{ file.stem }}-", secret), "pin": expanded(("${PIN}", "917"))}
+    step = shell('echo "$1" | tee seen >&2; exit 1', "{{ params.token }}")
+    job = await shop.run_one(
+        {**step, "if": expanded("file.size < ", ("${N}", "10"))}, params=params
+    )
+    assert (shop.base / "seen").read_text() == "a-s3cret{{ 7 * 7 }}\n"
+    assert job.params == {"token": "a-${TOKEN}", "pin": "${PIN}"}
+    assert job.error.endswith("a-***")
+    stored = b"".join(path.read_bytes() for path in Path(state_address).parent.glob("state.db*"))
+    assert b"s3cret" not in stored
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
+async def test_a_command_runs_as_another_user(shop, monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        step = shell('id -un > "$FILEBELL_OUTPUT/who"', user="nobody", cwd="/")
+        job = await shop.run_one(step, shell("cat {{ output }}/who"))
+    assert output(job, "run_2") == "nobody\n"
+
+
+async def test_what_a_finished_command_leaves_behind_is_ended(shop):
+    job = await shop.run_one(shell(FORKS + 'until [ "$(wc -l < pids)" = 2 ]; do sleep 0.01; done'))
+    assert job.status == "succeeded"
+    assert are_gone(await processes(shop.base))
+
+
+async def test_a_timeout_ends_all_processes_and_keeps_their_output(shop):
+    job = await shop.run_one(shell(f"echo begun; {FORKS} sleep 300", timeout=1.5))
+    assert (job.error, output(job)) == ("step run: timed out after 1.5s", "begun\n")
+    pids = await processes(shop.base)
+    await eventually(lambda: are_gone(pids))
+
+
+async def test_a_cancellation_from_elsewhere_ends_all_processes(shop, state_address):
+    async with running(await shop.flow(shell(FORKS + "sleep 300"))):
+        await shop.drop("a")
+        pids, (job,) = await processes(shop.base), await shop.jobs()
+        async with open_state(state_address) as elsewhere:
+            await elsewhere.write(job_control.cancel, job.id, shop.clock.now())
+        await shop.reaches(cancelled=1)
+        await eventually(lambda: are_gone(pids))
+    assert [step.status for step in (await shop.jobs())[0].steps] == ["cancelled"]
+
+
+SERVICE = """
+import anyio, json, pathlib, sys
+from filebell.state.database import open_state
+from tests.support.flows import open_shop
+
+async def main(base):
+    async with open_state(base / "crash.db") as database, open_shop(database, base) as shop:
+        flow = await shop.flow(*json.loads(sys.argv[2]), max_crashes=2)
+        await shop.drop()
+        await flow.run_due()
+
+anyio.run(main, pathlib.Path(sys.argv[1]))
+"""
+
+
+async def test_sigkill_ends_all_processes_and_a_job_that_keeps_crashing_fails(tmp_path, workspaces):
+    note = 'echo "$FILEBELL_JOB_ID $FILEBELL_EVENT_ID" >> '
+    steps = [shell(note + "first"), shell(f"{note} second; {FORKS} sleep 300")]
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a").touch()
+    command = [sys.executable, "-c", SERVICE, tmp_path, json.dumps(steps)]
+    environment = {**os.environ, "TMPDIR": str(workspaces)}
+    for count in (2, 4):
+        with subprocess.Popen(command, cwd=Path(__file__).parents[2], env=environment) as service:
+            try:
+                pids = await processes(tmp_path, count)
+            finally:
+                service.kill()
+        await eventually(lambda pids=pids: are_gone(pids))
+    async with open_state(tmp_path / "crash.db") as database, open_shop(database, tmp_path) as shop:
+        (job,) = await (await shop.flow(*steps, max_crashes=2)).run_due()
+    ids = f"{job.id} {job.event.id}\n"
+    assert ((tmp_path / "first").read_text(), (tmp_path / "second").read_text()) == (ids, ids * 2)
+    assert (job.status, job.attempt) == ("failed", 2)
+    assert "2 crashes" in job.error
+    assert not job.workspace.root.exists()

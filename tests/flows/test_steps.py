@@ -1,0 +1,195 @@
+"""The `call`, `copy`, `webhook` and `notify` steps."""
+
+import asyncio
+import base64
+import email
+import email.policy
+import sys
+import threading
+from datetime import date
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+import anyio
+import pytest
+from aiosmtpd.smtp import SMTP
+from standardwebhooks import Webhook
+
+from filebell.alerts.mail import Smtp
+from tests.support.flows import open_shop
+from tests.support.stores import on_stores
+
+pytestmark = pytest.mark.anyio
+
+SECRET = "whsec_" + base64.b64encode(b"0123456789abcdef01234567").decode()
+
+
+def tree(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+async def test_a_plain_function_is_imported_from_the_config_folder(shop, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    code = "def load(job):\n    return job.file.name, job.file.modified.tzname()"
+    (shop.base / "flow_handlers.py").write_text(code)
+    job = await shop.run_one({"call": "flow_handlers:load"})
+    assert job.steps["call"].result == ["a.csv", "UTC"]
+
+
+async def test_a_plain_function_can_fetch_its_files(shop):
+    job = await shop.run_one(lambda job: anyio.from_thread.run(job.fetch)[0].read_text())
+    assert job.steps["call"].result == "data"
+
+
+async def test_any_result_can_be_stored(shop):
+    odd = {"day": date(2026, 1, 2), "nan": float("nan"), "raw": "\udcf1"}
+    job = await shop.run_one(lambda _: odd, lambda _: b"\xff", lambda _: "x" * 2**21)
+    first, second, third = (step.result for step in job.steps.values())
+    assert first == {"day": "2026-01-02", "nan": "NaN", "raw": "\udcf1"}
+    assert (second, "too large" in third) == ("b'\\xff'", True)
+
+
+@pytest.mark.parametrize("error", [SystemExit(2), asyncio.CancelledError(), KeyError("k")])
+async def test_whatever_a_handler_raises_only_fails_its_job(shop, error):
+    async def handler(job):
+        raise error
+
+    assert (await shop.run_one(handler)).status == "failed"
+
+
+@on_stores("local", "sftp", "s3")
+async def test_copy_to_a_store_keeps_paths(shop, store):
+    around = {"connections": {"out": store.location}}
+    flow = await shop.flow({"copy": "out:raw/"}, batch={"size": 9}, around=around)
+    await shop.drop("a[1].csv", "eu/a1.csv")
+    (job,) = await flow.run_due()
+    assert store.contents() == {"raw/a[1].csv": b"data", "raw/eu/a1.csv": b"data"}
+    assert len(job.steps["copy"].result["copied"]) == 2
+
+
+@on_stores("sftp", "s3")
+async def test_remote_files_are_downloaded_side_by_side(database, tmp_path, store):
+    script = 'cd "$(dirname "$1")" && cat map.shp map.dbf > "$FILEBELL_OUTPUT/both"'
+    run = {"run": ["sh", "-c", script, "sh", "{{ file.local }}"]}
+    async with open_shop(database, tmp_path, store.location) as shop:
+        copies = [{"copy": "source:done/", "from": "output"}, {"copy": "./kept/"}]
+        flow = await shop.flow(run, *copies, batch={"size": 2})
+        store.put("map.shp", b"1")
+        store.put("map.dbf", b"2")
+        await shop.drop()
+        (job,) = await flow.run_due()
+    assert (job.error, store.contents()["done/both"]) == (None, b"12")
+    assert tree(tmp_path / "kept") == {"map.shp": b"1", "map.dbf": b"2"}
+    assert not job.workspace.root.exists()
+
+
+@pytest.mark.parametrize(
+    ("rule", "status", "content"),
+    [("replace", "succeeded", b"data"), ("skip", "succeeded", b"old"), ("fail", "failed", b"old")],
+)
+async def test_copy_if_exists(shop, rule, status, content):
+    (shop.base / "out").mkdir()
+    (shop.base / "out/a.csv").write_bytes(b"old")
+    job = await shop.run_one({"copy": "out/", "if_exists": rule}, retries=1, retry_delay=0)
+    assert (job.status, tree(shop.base / "out")) == (status, {"a.csv": content})
+
+
+async def test_copy_refuses_to_put_two_files_in_one_place(shop):
+    flow = await shop.flow({"copy": "out/{{ file.name }}"}, batch={"size": 2})
+    await shop.drop("x/a", "y/a")
+    assert "would both be copied" in (await flow.run_due())[0].error
+    assert not (shop.base / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "made"),
+    [
+        ("out/{{ file.stem }}/x", "...csv", "out/...csv/x"),
+        ("out/{{ file.name[:2] }}/x", "..a", None),
+        ("out/{{ file.folder }}/{{ file.name }}", "a", "out/a"),
+        ("{{ params.root }}/{{ file.name }}", "a", "lake/a"),
+        ("{{ file.name }}", "source:a", None),
+        ("{{ file.name }}", "~", "~"),
+        ("{{ file.url }}.bak", "a", "in/a.bak"),
+        ("source:../done/{{ file.name }}", "{{ 1 }}", "done/{{ 1 }}"),
+    ],
+)
+async def test_a_name_cannot_lead_a_copy_astray(shop, target, name, made):
+    params = {"root": f"file://{shop.base}/lake"}
+    job = await shop.run_one({"copy": target}, file=name, params=params)
+    copied = {"copied": [f"file://{shop.base}/{made}"], "skipped": []} if made else None
+    assert (job.status, job.steps["copy"].result) == ("succeeded" if made else "failed", copied)
+
+
+@pytest.fixture
+def receiver():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            server.requests.append((self.path, self.headers, body))
+            self.send_response(server.statuses.pop(0) if server.statuses else 200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            self.wfile.write(b'{"ok": true}')
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.statuses = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+async def test_a_webhook_is_signed_and_keeps_its_id(shop, receiver):
+    receiver.statuses = [503, 307]
+    step = {"webhook": f"{receiver.url}/hook", "secret": SECRET, "auth": ["me", "pass word"]}
+    job = await shop.run_one(step, {"webhook": receiver.url}, retries=2, retry_delay=0)
+    *signed, (_, other, _) = receiver.requests
+    events = [Webhook(SECRET).verify(body, dict(headers)) for _, headers, body in signed]
+    assert [(e["specversion"], e["data"]["id"]) for e in events] == [("1.0", job.id)] * 3
+    assert len({e["id"] for e in events} | {other["webhook-id"]}) == 2
+    path, headers, _ = signed[-1]
+    assert (path, headers["Content-Type"]) == ("/hook", "application/cloudevents+json")
+    assert headers["Authorization"] == "Basic " + base64.b64encode(b"me:pass word").decode()
+    assert job.steps["webhook"].result == {"status": 200, "body": {"ok": True}}
+
+
+async def test_a_name_stays_text_in_a_url_and_a_header(shop, receiver):
+    name = "a&b=1#?\r\nX-Other: é"
+    url = "{{ params.url }}/in?name={{ file.name }}&again={{ file.name | urlencode }}"
+    step = {"webhook": url, "headers": {"X-Name": "{{ file.name }}"}}
+    await shop.run_one(step, file=name, params={"url": receiver.url})
+    ((path, headers, _),) = receiver.requests
+    assert parse_qs(urlsplit(path).query) == {"name": [name], "again": [name]}
+    assert (headers["X-Name"], headers["X-Other"]) == ("a&b=1#?%0D%0AX-Other: %C3%A9", None)
+
+
+async def test_a_name_cannot_leave_a_webhooks_path(shop, receiver):
+    job = await shop.run_one({"webhook": receiver.url + "/a/{{ file.name[:2] }}/b"}, file="..x")
+    assert (job.status, receiver.requests) == ("failed", [])
+
+
+async def test_notify_sends_mail(shop):
+    mails = []
+
+    class Inbox:
+        async def handle_DATA(self, server, session, envelope):
+            mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+            return "250 OK"
+
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(lambda: SMTP(Inbox(), hostname="test"), "127.0.0.1") as s:
+        url = f"smtp://127.0.0.1:{s.sockets[0].getsockname()[1]}"
+        around = {"smtp": Smtp.parse({"url": url, "from": "bell@example.com"})}
+        texts = {"subject": "Got {{ file.name }}", "message": "{{ file.size }} bytes"}
+        step = {"notify": "mailto:ops@example.com", **texts}
+        job = await shop.run_one(step, file="a\nBcc: x@example.com", around=around)
+    (mail,) = mails
+    assert (job.status, mail["To"], mail["Bcc"]) == ("succeeded", "ops@example.com", None)
+    assert mail["Subject"].startswith("Got a")
+    assert mail.get_content().strip() == "4 bytes"
