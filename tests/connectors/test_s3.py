@@ -1,0 +1,231 @@
+"""What is particular to S3: on MinIO and moto, and on fakes for what they do not do."""
+
+import json
+import random
+import time
+from contextlib import closing
+from urllib.parse import quote_plus
+
+import anyio
+import httpx
+import pytest
+
+import localservers
+from benchmarks.object_stores import stub
+from filebell.model.errors import Changed, ConfigError, Denied, Missing, Unavailable
+from filebell.model.locations import parse_location
+from filebell.sources.connections import connect
+from filebell.sources.listing import Listing
+from filebell_connectors.objects.uploads import PART_SIZE
+from filebell_connectors.s3 import S3Connector, listings, transfers
+from filebell_connectors.s3.events import changed_keys
+from tests.support.fake_http import serving
+from tests.support.scanning import files_at, files_of, stream
+from tests.support.stores import on_stores
+from tests.support.stores.s3 import open_bucket
+
+pytestmark = pytest.mark.anyio
+
+
+def page(*keys, token=""):
+    rows = "".join(
+        f"<Contents><Key>{quote_plus(key)}</Key><Size>1</Size><ETag>&quot;e-2&quot;</ETag>"
+        "<LastModified>2026-01-01T00:00:00.250Z</LastModified></Contents>"
+        for key in keys
+    )
+    return (
+        f"<ListBucketResult><EncodingType>url</EncodingType>{rows}"
+        f"<NextContinuationToken>{token}</NextContinuationToken>"
+        f"<IsTruncated>{str(bool(token)).lower()}</IsTruncated></ListBucketResult>"
+    )
+
+
+def refusal(status, code):
+    return status, {}, f"<Error><Code>{code}</Code><Message>No</Message></Error>"
+
+
+def at(port, **options):
+    return {"endpoint_url": f"http://127.0.0.1:{port}", **options}
+
+
+async def test_a_range_that_fails_half_way_fails_the_scan():
+    with stub(12_000, "random", delay_ms=0) as endpoint:
+        async with connect(parse_location("s3://bench", {"endpoint_url": endpoint})) as connector:
+            found = await files_of(connector, memo=(memo := {}))
+            assert len(found) == 12_000
+            assert await files_of(connector, memo=memo) == found
+            httpx.get(f"{endpoint}/_deny?from=in/c")
+            with pytest.raises(Denied):
+                await files_of(connector, memo=memo)
+
+
+@on_stores("s3")
+async def test_splits_and_skips_on_a_real_server(store):
+    names = {"a b", "a+b", "b/c", "b0", "é"}
+    for name in (*names, "marker/", "x_$folder$"):
+        store.put(name, b"")
+    splits = ["in/a b", "in/b/", "in/b/\U0010ffff", "in/c"]
+    memo = {"ranges": {"in/": {"splits": splits, "length": 5}}}
+    assert set(await files_at(store.url, store.options, memo=memo)) == names
+    assert set(await files_at(store.url, store.options, enters=lambda _: False)) == names - {"b/c"}
+
+
+async def test_empty_pages_and_slow_down_do_not_end_a_scan():
+    replies = [(200, {}, page(token="1")), *[refusal(503, "SlowDown")] * 3]
+    replies += [(200, {}, page("in/a b+é", token="2")), (200, {}, page())]
+    with serving(lambda request: replies.pop(0)) as port:
+        found = await files_at("s3://inbox/in", at(port))
+    assert found == {"a b+é": (1, 1767225600 * 10**9, "e-2")}
+
+
+@pytest.mark.parametrize(
+    "body", ["", "<html>Log in</html>", page("a")[:-30], page().replace("false", "true")]
+)
+def test_a_reply_that_is_not_understood_is_no_empty_listing(body):
+    with pytest.raises(Unavailable):
+        listings.parse_batch(body.encode())
+
+
+async def test_a_directory_bucket_gets_whole_folders_and_no_start_key():
+    def answer(request):
+        if "start-after" in request.query or request.query["prefix"] != "in/":
+            return refusal(400, "InvalidRequest")
+        is_first = "continuation-token" not in request.query
+        return 200, {}, page("in/z", token="1") if is_first else page("in/a")
+
+    memo = {"ranges": {"in/": {"splits": ["in/m"], "length": 5}}}
+    with serving(answer) as port:
+        url, options = "s3://inbox--use1-az4--x-s3/in", at(port, anon=True)
+        assert set(await files_at(url, options, memo=memo, prefixes=["a", "z"])) == {"a", "z"}
+
+
+async def test_max_requests_holds_across_scans():
+    in_flight, counts = [], []
+
+    def answer(request):
+        in_flight.append(1)
+        time.sleep(0.02)
+        counts.append(len(in_flight))
+        in_flight.pop()
+        return 200, {}, page()
+
+    with serving(answer) as port:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(8):
+                tasks.start_soon(files_at, "s3://inbox/in", at(port, max_requests=2))
+    assert len(counts) == 8
+    assert max(counts) <= 2
+
+
+async def test_rotated_credentials_are_read_again(monkeypatch):
+    def answer(request):
+        if "fresh" in request.headers["Authorization"]:
+            return 200, {}, page("in/a")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "fresh")
+        return refusal(400, "ExpiredToken")
+
+    with serving(answer) as port:
+        assert set(await files_at("s3://inbox/in", at(port))) == {"a"}
+
+
+async def test_missing_credentials_are_denied(monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(Denied, match="anon=true"):
+        await files_at("s3://inbox", at(1))
+
+
+@pytest.mark.parametrize(
+    "bad", [{"endpoint_url": "host:9000"}, {"anon": "no"}, {"ca_file": "no.pem"}, {"profile": "no"}]
+)
+async def test_a_bad_option_is_named(bad):
+    with pytest.raises(ConfigError, match=next(iter(bad))):
+        await files_at("s3://inbox", at(1, **bad))
+
+
+async def test_certificates_are_verified(start_server):
+    server = start_server(localservers.Minio(tls=True))
+    assert await files_at(server.url, server.options) == {}
+    with pytest.raises(Denied, match="ca_file"):
+        await files_at(server.url, {**server.options, "ca_file": None})
+
+
+async def test_a_server_that_refuses_conditions_is_used_without():
+    deleted = []
+
+    def answer(request):
+        if request.method == "HEAD":
+            return 200, {"ETag": '"e"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}, ""
+        if "If-Match" in request.headers:
+            return refusal(501, "NotImplemented")
+        deleted.append(request.path)
+        return 204, {}, ""
+
+    with serving(answer) as port:
+        async with connect(parse_location("s3://inbox", at(port))) as connector:
+            await connector.remove("a", await connector.stat("a"))
+    assert deleted == ["/inbox/a"]
+
+
+@on_stores("s3")
+async def test_a_large_copy_goes_in_parts_and_a_failed_upload_leaves_none(store, monkeypatch):
+    monkeypatch.setattr(transfers, "LARGEST_SINGLE_COPY", 1)
+    monkeypatch.setattr(transfers, "COPY_PART_SIZE", 5 * 1024**2)
+    data = random.Random(0).randbytes(11_000_000)
+    store.client.put_object(Bucket=store.bucket, Key="in/a", Body=data, Metadata={"from": "acme"})
+    async with connect(store.location) as connector:
+        moved = await connector.move("in/a", "in/b", await connector.stat("in/a"), overwrite=False)
+        with pytest.raises(ZeroDivisionError):
+            chunks = stream(bytes(PART_SIZE + 1), lambda: 1 / 0)
+            await connector.write("in/c", chunks, overwrite=True, tag="t")
+    assert moved.version.endswith("-3")
+    assert store.contents() == {"b": data}
+    assert store.client.head_object(Bucket=store.bucket, Key="in/b")["Metadata"] == {"from": "acme"}
+    assert "Uploads" not in store.client.list_multipart_uploads(Bucket=store.bucket, Prefix="in/c")
+
+
+async def test_a_newer_file_copied_despite_the_condition_is_not_moved(moto, monkeypatch):
+    copy = S3Connector._copy
+
+    async def overtaken(*arguments, **keywords):
+        store.put("a", b"new")
+        return await copy(*arguments, **keywords)
+
+    monkeypatch.setattr(S3Connector, "_copy", overtaken)
+    with open_bucket(moto) as store:
+        store.put("a", b"old")
+        async with connect(store.location) as connector:
+            with pytest.raises(Changed):
+                await connector.move("in/a", "in/b", await connector.stat("in/a"), overwrite=False)
+        assert store.contents() == {"a": b"new"}
+
+
+def test_every_form_of_event_is_understood_and_junk_is_ignored():
+    subject = {"bucket": {"name": "b"}, "object": {"key": "in/a+b%2B"}}
+    plain = json.dumps({"Records": [3, {"s3": subject}]})
+    for body in plain, json.dumps({"Message": plain}), json.dumps({"detail": subject}):
+        assert ("b", "in/a b+") in set(changed_keys(body))
+    for junk in "", "[]", "[" * 10**5, '{"Records": 1}', '{"Event": "s3:TestEvent"}':
+        assert not list(changed_keys(junk))
+
+
+async def test_listeners_on_one_queue_all_get_their_hints(moto):
+    heard = {"in": [], "in/eu": []}
+
+    async def until(condition):
+        with anyio.fail_after(30):
+            while not condition():
+                await anyio.sleep(0.02)
+
+    with open_bucket(moto) as store, closing(moto.client("sqs")) as sqs:
+        queue = moto.queue_events_of(store.bucket)
+        sqs.send_message(QueueUrl=queue, MessageBody="junk")
+        async with connect(store.location) as connector, anyio.create_task_group() as tasks:
+            with pytest.raises(Missing):
+                await connector.hints(Listing(root="in", add=None), f"{queue}-not", print)
+            for root, hints in heard.items():
+                tasks.start_soon(connector.hints, Listing(root=root, add=None), queue, hints.append)
+            await until(lambda: all(heard.values()))
+            store.put("eu/a b+é.csv")
+            await until(lambda: all(hints[1:] for hints in heard.values()))
+            tasks.cancel_scope.cancel()
+    assert heard == {"in": [(), {"eu/a b+é.csv"}], "in/eu": [(), {"a b+é.csv"}]}
