@@ -67,8 +67,8 @@ async def test_a_file_replaced_in_the_midst_of_a_move_is_kept(store):
 async def test_a_target_that_appears_meanwhile_is_kept(store):
     store.put("a")
     async with connect(store.location) as connector:
+        chunks = stream(bytes(PART_SIZE + 1), lambda: store.put("b", b"theirs"))
         with pytest.raises(Exists):
-            chunks = stream(bytes(PART_SIZE + 1), lambda: store.put("b", b"theirs"))
             await connector.write("in/b", chunks, overwrite=False, tag="t")
         on(store, lambda request: "rewriteTo" in request.path, lambda: store.put("c", b"theirs"))
         with pytest.raises(Exists):
@@ -78,8 +78,8 @@ async def test_a_target_that_appears_meanwhile_is_kept(store):
 
 async def test_a_failed_upload_is_cancelled(store):
     async with connect(store.location) as connector:
+        chunks = stream(bytes(PART_SIZE + 1), lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            chunks = stream(bytes(PART_SIZE + 1), lambda: len(store.fake.uploads) / 0)
             await connector.write("in/a", chunks, overwrite=True, tag="t")
     assert (store.contents(), store.fake.uploads) == ({}, {})
 

@@ -174,8 +174,8 @@ async def test_a_large_copy_goes_in_parts_and_a_failed_upload_leaves_none(store,
     store.client.put_object(Bucket=store.bucket, Key="in/a", Body=data, Metadata={"from": "acme"})
     async with connect(store.location) as connector:
         moved = await connector.move("in/a", "in/b", await connector.stat("in/a"), overwrite=False)
+        chunks = stream(bytes(PART_SIZE + 1), lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            chunks = stream(bytes(PART_SIZE + 1), lambda: 1 / 0)
             await connector.write("in/c", chunks, overwrite=True, tag="t")
     assert moved.version.endswith("-3")
     assert store.contents() == {"b": data}

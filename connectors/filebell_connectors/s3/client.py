@@ -124,7 +124,8 @@ class S3Client:
         async def make() -> Self:
             filesystem = _filesystem(arguments)
             client = await filesystem.set_session()
-            client.meta.events.register_first("before-parse.s3.ListObjectsV2", _keep_unparsed)
+            # Under the wildcard, to come before botocore's search of the whole page for an error.
+            client.meta.events.register_first("before-parse.s3.*", _keep_unparsed)
             return cls(filesystem, client)
 
         return await _off_the_loop(make)
@@ -182,9 +183,13 @@ class SqsClient:
 
 
 def _keep_unparsed(
-    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
+    operation_model: Any,
+    response_dict: dict[str, Any],
+    customized_response_dict: dict[str, Any],
+    **_: object,
 ) -> None:
     """botocore's parser would be nine tenths of a scan's time."""
-    if response_dict["status_code"] == 200 and b"<ListBucketResult" in response_dict["body"][:512]:
+    is_page = operation_model.name == "ListObjectsV2" and response_dict["status_code"] == 200
+    if is_page and b"<ListBucketResult" in response_dict["body"][:512]:
         customized_response_dict["Unparsed"] = response_dict["body"]
         response_dict["body"] = b"<ListBucketResult/>"
