@@ -5,12 +5,14 @@ import secrets
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import psycopg
 from psycopg import errors
 from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.dialects.postgresql.base import PGDDLCompiler
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.schema import CreateIndex
 
 from filebell.model.clock import Clock
 from filebell.model.errors import StateError, StateUnavailable
@@ -70,6 +72,15 @@ _CONFLICTS = (errors.DeadlockDetected, errors.SerializationFailure, errors.LockN
 _SAFE_PART_OF_LEASE = 0.7
 
 
+class _WithPartialIndexes(PGDDLCompiler):
+    """The schema gives an index's condition for SQLite only, to spare it this dialect's import."""
+
+    def visit_create_index(self, create: CreateIndex, **options: Any) -> str:  # type: ignore[override]
+        by_dialect = create.element.dialect_options
+        by_dialect["postgresql"]["where"] = by_dialect["sqlite"]["where"]
+        return super().visit_create_index(create, **options)  # type: ignore[no-any-return, no-untyped-call]
+
+
 class PostgresBackend(Backend):
     parting_timeout = 2.0
 
@@ -88,6 +99,7 @@ class PostgresBackend(Backend):
             hide_parameters=True,
             use_native_hstore=False,
         )
+        self._engine.dialect.ddl_compiler = _WithPartialIndexes
 
     def clock(self) -> Clock:
         return self._pulse.clock

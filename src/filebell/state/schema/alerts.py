@@ -27,7 +27,6 @@ Index(
     _alert.key,
     unique=True,
     sqlite_where=_alert.resolved_at.is_(None),
-    postgresql_where=_alert.resolved_at.is_(None),
 )
 partial_index("alerts_unrouted", _alert.about, _alert.id, where=_alert.is_routed.is_(False))
 partial_index("alerts_resolved", _alert.resolved_at, where=_alert.resolved_at.is_not(None))
