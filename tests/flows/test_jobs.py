@@ -1,5 +1,6 @@
 """Order, concurrency, rate, batches, retries and draining."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -311,7 +312,10 @@ async def test_a_locked_state_is_ridden_out(tmp_path, clock, monkeypatch, caplog
 async def test_a_burst_behind_a_slow_handler_lies_on_disk(shop):
     gate = Gate()
     async with running(await shop.flow(gate.hold, concurrency=2)):
-        await shop.drop(*map(str, range(11_000)), data=b"")
+        await shop.drop("0")
+        for number in range(1, 11_000):
+            os.link(shop.source / "0", shop.source / str(number))
+        await shop.drop()
         await shop.drop("later")
         await shop.reaches(running=2, ready=10_999)
         assert len(anyio.get_running_tasks()) < 20

@@ -118,7 +118,7 @@ async def test_what_a_variable_stood_for_is_no_template_and_is_not_stored(shop, 
 async def test_a_command_runs_as_another_user(shop, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        monkeypatch.setattr(tempfile, "tempdir", folder)
+        monkeypatch.setattr("filebell.flows.workspace.gettempdir", lambda: folder)
         step = shell('id -un > "$FILEBELL_OUTPUT/who"', user="nobody", cwd="/")
         job = await shop.run_one(step, shell("cat {{ output }}/who"))
     assert output(job, "run_2") == "nobody\n"

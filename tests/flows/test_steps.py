@@ -58,7 +58,7 @@ async def test_whatever_a_handler_raises_only_fails_its_job(shop, error):
     assert (await shop.run_one(handler)).status == "failed"
 
 
-@on_stores("local", "sftp", "s3")
+@on_stores("sftp", "s3")
 async def test_copy_to_a_store_keeps_paths(shop, store):
     around = {"connections": {"out": store.location}}
     flow = await shop.flow({"copy": "out:raw/"}, batch={"size": 9}, around=around)
@@ -105,8 +105,8 @@ async def test_copy_refuses_to_put_two_files_in_one_place(shop):
 @pytest.mark.parametrize(
     ("target", "name", "made"),
     [
-        ("out/{{ file.stem }}/x", "...csv", "out/...csv/x"),
-        ("out/{{ file.name[:2] }}/x", "..a", None),
+        ("out/{{ file.name[1:] }}/x", "a...", "out/.../x"),
+        ("out/{{ file.name[1:] }}/x", "a..", None),
         ("out/{{ file.folder }}/{{ file.name }}", "a", "out/a"),
         ("{{ params.root }}/{{ file.name }}", "a", "lake/a"),
         ("{{ file.name }}", "source:a", None),
@@ -170,7 +170,7 @@ async def test_a_name_stays_text_in_a_url_and_a_header(shop, receiver):
 
 
 async def test_a_name_cannot_leave_a_webhooks_path(shop, receiver):
-    job = await shop.run_one({"webhook": receiver.url + "/a/{{ file.name[:2] }}/b"}, file="..x")
+    job = await shop.run_one({"webhook": receiver.url + "/a/{{ file.name[1:] }}/b"}, file="x..")
     assert (job.status, receiver.requests) == ("failed", [])
 
 

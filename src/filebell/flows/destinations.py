@@ -13,7 +13,7 @@ _CONNECTION = re.compile(r"[a-z_][\w-]*:", re.I)
 
 def fixed_part(prefix: str) -> str:
     """The folder that a template with this sure start always stays below."""
-    if re.fullmatch(r"\s*[a-z][a-z0-9+.-]*:/(/[^/]*)?", prefix, re.I):
+    if re.fullmatch(r"\s*[a-z][a-z0-9+.-]*://[^/]*", prefix, re.I):
         raise ConfigError("a location's host or bucket cannot come from a template; write it out")
     if "/" in prefix:
         return prefix[: prefix.rindex("/") + 1]

@@ -34,7 +34,9 @@ async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> No
 
 async def _require_sources(files: Sequence[JobFile], around: Surroundings) -> None:
     """A folder or bucket that is gone is an outage, and not the end of its files."""
-    for file in {file.source: file for file in files if not file.place}.values():
+    for file in {
+        file.source: file for file in files if file.event.listener and not file.place
+    }.values():
         source = around.source_of(file)
         try:
             async with connect(source) as connector:

@@ -3,10 +3,10 @@
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import gettempdir
 
 import anyio
 
@@ -30,7 +30,7 @@ class Workspace:
 
     @property
     def root(self) -> Path:
-        return Path(self.parent or tempfile.gettempdir(), f"filebell-job-{self._job_id}")
+        return Path(self.parent or gettempdir(), f"filebell-job-{self._job_id}")
 
     @property
     def output(self) -> Path:
