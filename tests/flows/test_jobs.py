@@ -309,6 +309,7 @@ async def test_a_locked_state_is_ridden_out(tmp_path, clock, monkeypatch, caplog
     assert sorted(gate.seen) == ["a", "b"]
 
 
+@pytest.mark.databases("sqlite")
 async def test_a_burst_behind_a_slow_handler_lies_on_disk(shop):
     gate = Gate()
     async with running(await shop.flow(gate.hold, concurrency=2)):
