@@ -10,12 +10,13 @@ from filebell.model.errors import ConfigError, StateError
 from filebell.state.backend import Backend
 from filebell.state.database import backend_for
 from filebell.state.schema import metadata
-from filebell.state.schema.nodes import nodes, receipts, topics
+from filebell.state.schema.nodes import nodes, offers, receipts, topics
 
 _BATCH = 1000
 
 # Without its nodes, a copy treats all that they held as left by a crash.
-_TABLES = [table for table in metadata.sorted_tables if table not in (nodes, receipts, topics)]
+_ABOUT_PROCESSES = (nodes, offers, receipts, topics)
+_TABLES = [table for table in metadata.sorted_tables if table not in _ABOUT_PROCESSES]
 
 
 def copy_state(source_address: str, target_address: str) -> dict[str, int]:

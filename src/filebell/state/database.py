@@ -65,6 +65,10 @@ class Database:
             for topic in topics:
                 self._followers[topic].discard(wakeup)
 
+    def ring(self, topic: str) -> None:
+        """Wake the topic's followers in this process, without the database."""
+        self._wake((), {topic})
+
     async def _run(self, operation: Callable[[Txn], T], *, writes: bool) -> T:
         reply: asyncio.Future[T] = self._loop.create_future()
         self._worker.tasks.put(Task(operation, writes, reply))

@@ -21,6 +21,11 @@ from filebell.state.sql import Txn, announce, upsert
 TOPIC = "nodes"
 """Announced when a node has come or gone, so that others take up its work."""
 
+LAPSED_TOPIC = "lapsed"
+"""Rung in a process whose node's lease has run out: others are about to take its work."""
+
+_LEASE_CHECK = 0.25
+
 
 @dataclass(frozen=True, slots=True)
 class NodeRecord:
@@ -53,6 +58,17 @@ async def enrol(database: Database, node: str, labels: Sequence[str]) -> None:
     asked = time.monotonic()
     await database.write(_add, database.backend, node, labels, database.clock.now())
     database.leases[node] = database.backend.keep_alive(node, asked)
+
+
+def is_leased(database: Database, node: str) -> bool:
+    lease = database.leases.get(node)
+    return lease is None or lease.left > 0
+
+
+async def until_lapsed(database: Database, node: str) -> None:
+    """By the real clock, as the lease is."""
+    while (left := database.leases[node].left) > 0:  # noqa: ASYNC110
+        await anyio.sleep(min(left, _LEASE_CHECK))
 
 
 def alive(txn: Txn, backend: Backend, now: float) -> list[NodeRecord]:

@@ -17,6 +17,17 @@ nodes = Table(
     Column("lease", Double, nullable=False),
 )
 
+# The listeners and flows that each service can run, by its config and its labels.
+offers = Table(
+    "offers",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("name", AnyText, primary_key=True),
+    Column("definition", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # Each process's latest commit on PostgreSQL, by which it learns the fate of an unanswered one.
 receipts = Table(
     "receipts",
