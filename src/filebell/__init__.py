@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from filebell.flows.job import Job
     from filebell.model.errors import (
         Busy,
         Changed,
@@ -16,10 +17,12 @@ if TYPE_CHECKING:
         Unavailable,
         WaitTimeout,
     )
+    from filebell.service.app import App
     from filebell.service.library import wait, watch
     from filebell.sources.handles import Event, File
 
 __all__ = [
+    "App",
     "Busy",
     "Changed",
     "ConfigError",
@@ -27,6 +30,7 @@ __all__ = [
     "Error",
     "Event",
     "File",
+    "Job",
     "Missing",
     "StateError",
     "StoreError",
@@ -38,6 +42,8 @@ __all__ = [
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "App": "service.app",
+    "Job": "flows.job",
     "Event": "sources.handles",
     "File": "sources.handles",
     "wait": "service.library",

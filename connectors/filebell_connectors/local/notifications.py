@@ -63,6 +63,7 @@ class Notifications:
         self._replace_watcher(None)
 
     def _renew(self, followers: Iterable[Follower]) -> None:
+        has_missed_some = self._is_broken
         self._watching, self._is_broken = {}, False
         for follower in followers:
             follower.explore()
@@ -73,6 +74,8 @@ class Notifications:
         self._next_renewal = time.monotonic() + 10 * (time.monotonic() - began)
         for follower in followers:
             follower.report_fresh()
+            if has_missed_some:
+                follower.notify(None)
 
     def _new_watcher(self) -> RustNotify | None:
         paths = [path for path in self._watching if os.access(path, os.R_OK)]
@@ -107,8 +110,6 @@ class Notifications:
             self._watcher.close()
             self._watcher, self._is_broken = None, True
             self._next_renewal = max(self._next_renewal, time.monotonic() + 0.5)
-            for follower in self._followers:
-                follower.notify(None)
             return ()
         return () if isinstance(changes, str) else changes
 

@@ -67,6 +67,13 @@ class AlertSender:
                         times.append(self._clock.now() + _STATE_RETRY)
                     await self._wakeup.wait(min(times, default=math.inf))
 
+    async def settle(self) -> None:
+        """Beside `run`: return once all that can be sent now has been."""
+        with self._database.follow(deliveries.TOPIC) as news:
+            while any(_due(x) <= self._clock.now() for x in await self._waiting()) or self._busy:
+                with anyio.move_on_after(0.05):
+                    await news.wait()
+
     async def flush(self) -> bool:
         """In place of `run`: try each address now, whatever its pause. False if one failed."""
         failed: set[str] = set()

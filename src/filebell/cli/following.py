@@ -3,14 +3,17 @@
 import signal
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio
 
 from filebell.cli.listings import print_events
-from filebell.cli.output import printable, say
+from filebell.cli.output import FAILED, printable, say
 from filebell.cli.running import on_signal, progress
 from filebell.service.watching import Watch
+
+if TYPE_CHECKING:
+    from filebell.flows.settings import FlowSettings
 
 T = TypeVar("T")
 
@@ -35,6 +38,22 @@ async def print_until_stopped(opening: AbstractAsyncContextManager[Watch], as_js
                         print_events, batch, as_json, abandon_on_cancel=True
                     )
                     await stream.mark_handled()
+    return 0
+
+
+async def process_until_stopped(
+    opening: AbstractAsyncContextManager[Watch], settings: "FlowSettings"
+) -> int:
+    from filebell.service.commanding import Processing
+
+    processing: Processing | None = None
+    with anyio.CancelScope() as scope:
+        on_signal(signal.SIGTERM, lambda: processing.drain() if processing else scope.cancel())
+        async with (
+            opening as watch,
+            _announced(watch, Processing.start(watch, settings)) as processing,
+        ):
+            return FAILED if await processing.run() and watch.once else 0
     return 0
 
 

@@ -18,11 +18,14 @@ def print_files(files: Iterable[FileInfo], as_json: bool) -> None:
         print_lines(_line(file.modified, None, file) for file in files)
 
 
-def print_events(events: Iterable[EventInfo], as_json: bool) -> None:
+def print_events(events: Iterable[EventInfo], as_json: bool, with_listener: bool = False) -> None:
     if as_json:
         print_json(event.to_json() for event in events)
     else:
-        print_lines(_line(event.time, event.kind, event.file) for event in events)
+        print_lines(
+            _line(event.time, event.kind, event.file, event.listener if with_listener else "")
+            for event in events
+        )
 
 
 def human_size(size: float) -> str:
@@ -37,9 +40,21 @@ def human_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
-def _line(moment: datetime, kind: str | None, file: FileInfo) -> str:
+def _line(moment: datetime, kind: str | None, file: FileInfo, listener: str = "") -> str:
+    listener = printable(listener)
     path = printable(file.path) + ("/" if file.is_folder else "")
     if not sys.stdout.isatty():
-        return "\t".join(filter(None, (format_time(moment), kind, str(file.size), path)))
+        return "\t".join(filter(None, (format_time(moment), kind, str(file.size), listener, path)))
     time, size = styled(human_time(moment), "dim"), f"{human_size(file.size):>8}"
-    return "  ".join(filter(None, (time, kind and styled(kind, _COLOURS[kind]), size, path)))
+    return "  ".join(
+        filter(
+            None,
+            (
+                time,
+                kind and styled(kind, _COLOURS[kind]),
+                size,
+                listener and styled(listener, "cyan"),
+                path,
+            ),
+        )
+    )

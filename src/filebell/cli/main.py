@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from filebell.cli import configuring, state, watching
+from filebell.cli import configuring, inspecting, operating, serving, state, watching
 from filebell.cli.output import FAILED, INTERRUPTED, TIMED_OUT, USAGE, say
 from filebell.model.errors import ConfigError, Error, WaitTimeout
 
@@ -18,7 +18,14 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    commands=[*watching.COMMANDS, *configuring.COMMANDS, *state.COMMANDS],
+    commands=[
+        *watching.COMMANDS,
+        *configuring.COMMANDS,
+        *serving.COMMANDS,
+        *inspecting.COMMANDS,
+        *operating.COMMANDS,
+        *state.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="filebell", message="filebell %(version)s")

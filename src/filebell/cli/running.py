@@ -72,3 +72,11 @@ def progress(what: str, count: Callable[[], int]) -> Iterator[None]:
     finally:
         start.cancel()
         live.stop()
+
+
+async def until_terminated(command: Callable[[], Awaitable[int]]) -> int:
+    """SIGTERM cancels the command, and gives status 0."""
+    with anyio.CancelScope() as scope:
+        on_signal(signal.SIGTERM, scope.cancel)
+        return await command()
+    return 0

@@ -16,6 +16,7 @@ from filebell.cli.options import (
 )
 
 _SORTED_UP_TO = 50_000
+_FLOW_KEYS = ("concurrency", "retries", "retry_delay", "timeout", "rate")
 
 
 class _TakesCommand(click.Command):
@@ -81,6 +82,11 @@ def ls(url: str, as_json: bool, options: list[str], config: str | None, **flags:
 @click.option("--state", metavar="DB", help="Remember what was seen, and report what was missed.")
 @click.option("--name", help="The listener's name in the state.  [default: the location]")
 @click.option("--once", is_flag=True, help="Scan once, do what is due, and exit.")
+@click.option("--concurrency", metavar="N", help="Commands at once.  [default: 1]")
+@click.option("--retries", metavar="N", help="Further attempts after a failure.  [default: 0]")
+@click.option("--retry-delay", metavar="DURATION", help="[default: 10s, doubling to 10m]")
+@click.option("--timeout", metavar="DURATION", help="End a command that runs longer.")
+@click.option("--rate", metavar="N/DURATION", help="At most this many commands, such as 2/5s.")
 @json_option
 @storage_option
 @config_option
@@ -109,15 +115,24 @@ def watch(
       filebell watch in --once --state seen.db
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from filebell.cli.following import print_until_stopped
+    from filebell.cli.following import print_until_stopped, process_until_stopped
     from filebell.cli.logs import log_to_stderr
     from filebell.cli.running import run
     from filebell.listening.spec import ListenerSpec
     from filebell.service.watching import open_watch
 
     log_to_stderr()
-    spec = ListenerSpec.parse(locate(url, options, config), given(flags), name)
-    return run(lambda: print_until_stopped(open_watch(spec, state, once=once), as_json))
+    rules = given(flags)
+    flow_keys = {key: rules.pop(key) for key in _FLOW_KEYS if key in rules}
+    spec = ListenerSpec.parse(locate(url, options, config), rules, name)
+    if not command:
+        for key in flow_keys:
+            raise click.UsageError(f"--{key.replace('_', '-')} needs a command: -- CMD ARG...")
+        return run(lambda: print_until_stopped(open_watch(spec, state, once=once), as_json))
+    from filebell.service.commanding import command_flow
+
+    flow = command_flow(spec, command, flow_keys)
+    return run(lambda: process_until_stopped(open_watch(spec, state, once=once), flow))
 
 
 @click.command()

@@ -51,8 +51,7 @@ class Flow:
         """Make the jobs for all stored events, run what is due, and give the jobs that ran."""
         ran: set[int] = set()
         while True:
-            while await self._gather(flush=True) <= self._clock.now():
-                pass
+            await self.gather_all()
             # Those that find a file changed leave new jobs behind.
             started = await self._work(once=True)
             ran |= started
@@ -70,6 +69,11 @@ class Flow:
             await self._clock.wait(self._ended, self._clock.now() + timeout)
             self._scope.cancel()
             await self._ended.wait()
+
+    async def gather_all(self) -> None:
+        """Make the jobs for all stored events, without waiting for a batch to fill."""
+        while await self._gather(flush=True) <= self._clock.now():
+            pass
 
     async def preview(self, found: Iterable[EventInfo]) -> list[Job]:
         """The jobs that these events would make. Nothing is stored or run."""

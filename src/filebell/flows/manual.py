@@ -63,9 +63,11 @@ async def replay(
             yield job
 
 
-async def prune(database: Database, before: float, limit: int = _PAGE) -> int:
+async def prune(
+    database: Database, before: float, limit: int = _PAGE, flow: str | None = None
+) -> int:
     """Forget up to `limit` jobs that finished before then, with their output; say how many."""
-    pruned = await database.write(jobs.prune, before, limit)
+    pruned = await database.write(jobs.prune, before, limit, flow)
 
     def clear() -> None:
         for id_ in pruned:

@@ -15,7 +15,7 @@ def plan(
     if has_new_rules and snapshot.baseline_since is None:
         snapshots.update(txn, snapshot.id, baseline_since=now)
     if spec.rules.exclude_when_not_running and was_stopped:
-        return Baseline(now, is_downtime=True, outage=_last_outage(txn, snapshot))
+        return _downtime(txn, snapshot, now)
     if not has_new_rules or spec.rules.existing:
         return None
     earlier = Selection.from_key(snapshot.selection, now) if snapshot.selection else None
@@ -30,11 +30,22 @@ def start_empty(txn: Txn, spec: ListenerSpec, now: float) -> None:
         snapshots.update(txn, snapshot.id, selection=spec.selection(now).key, baseline_since=None)
 
 
-def _last_outage(txn: Txn, snapshot: SnapshotRecord) -> tuple[float, float] | None:
+def note_start(txn: Txn, spec: ListenerSpec, now: float) -> float:
+    """For a listener that does not scan at once: what is modified from now on will be news.
+
+    Gives the time since which it has been waiting for a scan.
+    """
+    snapshot = snapshots.find_or_add(txn, spec.name, spec.location.url)
+    if snapshot.selection is None and snapshot.baseline_since is None:
+        snapshots.update(txn, snapshot.id, baseline_since=now)
+    health = listeners.find(txn, spec.name)
+    return (health and health.last_good_scan) or snapshot.baseline_since or now
+
+
+def _downtime(txn: Txn, snapshot: SnapshotRecord, now: float) -> Baseline:
     health = listeners.find(txn, snapshot.listener)
-    if not (health and health.failures and health.last_scan):
-        return None
-    start = health.last_good_scan or snapshot.baseline_since
-    # After a crash, all we know is that it ran no longer than until its next attempt.
-    end = max(health.stopped_at or 0, health.next_scan or 0, health.last_scan)
-    return (start, end) if start else None
+    if not (health and health.last_scan):
+        return Baseline(now, is_downtime=True)
+    start = health.last_good_scan or snapshot.baseline_since or health.last_scan
+    end = max(health.stopped_at or 0, health.last_scan)
+    return Baseline(now, is_downtime=True, unscanned=(start, end), had_outage=health.failures > 0)

@@ -49,15 +49,17 @@ class Baseline(NamedTuple):
     """After a change of rules, the old selection: what it had is not passed over."""
     is_downtime: bool = False
     """`exclude_when_not_running`: changes to known files are passed over too."""
-    outage: tuple[float, float] | None = None
-    """When the source was down while the listener ran. That does not count as downtime."""
+    unscanned: tuple[float, float] | None = None
+    """From the last good scan to the stop: the listener ran then, so that is not downtime."""
+    had_outage: bool = False
+    """The source was down when the listener stopped."""
 
     def hides_sighting(self, before: Entry | None, path: str, stamp: Stamp, now: float) -> bool:
         if before and (before.hold or not self.is_downtime):
             return False
         if self.earlier and not self.is_downtime and self.earlier.role(path):
             return False
-        if self.outage and _modified_between(stamp, *self.outage):
+        if self.unscanned and _modified_between(stamp, *self.unscanned):
             return False
         if self.is_late:
             return not _modified_between(stamp, self.since, math.inf)
@@ -65,12 +67,13 @@ class Baseline(NamedTuple):
 
     def hides_miss(self, before: Entry) -> bool:
         # A deletion carries no time, so next to an outage it may be the outage's.
-        return self.is_downtime and not (before.hold or self.is_late or self.outage)
+        return self.is_downtime and not (before.hold or self.is_late or self.had_outage)
 
 
 def _modified_between(stamp: Stamp, start: float, end: float) -> bool:
+    # A time in whole seconds stands for the end of its second.
     is_coarse = stamp.modified_ns % NANOSECONDS == 0
-    return (math.floor(start) if is_coarse else start - _CLOCK_TICK) <= stamp.modified <= end
+    return start <= stamp.modified + (1 if is_coarse else _CLOCK_TICK) <= end
 
 
 def is_news(before: Entry | None, stamp: Stamp) -> bool:

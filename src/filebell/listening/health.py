@@ -1,6 +1,7 @@
 """Records how a listener's scans go, and tells people when that changes."""
 
 import logging
+import math
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -37,7 +38,7 @@ class Health:
                 self.listener,
                 last_scan=now,
                 last_good_scan=scan.look.began,
-                next_scan=next_scan,
+                next_scan=next_scan if math.isfinite(next_scan) else None,
                 scan_seconds=now - scan.look.began,
                 file_count=scan.file_count,
                 failures=0,

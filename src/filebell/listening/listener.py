@@ -51,6 +51,7 @@ class Listener:
         self._hinted: set[str] = set()
         self._has_takings = False
         self._next_scan = 0.0
+        self._timetable: Callable[[float], float | None] | None = None
         self._rested_at = 0.0
         self._is_idle = False
         self._is_stopping = False
@@ -70,12 +71,16 @@ class Listener:
         if self._hinted:
             self._wakeup.ring()
 
+    def scan_only_at(self, first: float, next_after: Callable[[float], float | None]) -> None:
+        """Scan at these times, in place of every `interval`."""
+        self._next_scan, self._timetable = first, next_after
+
     def scan_now(self) -> None:
         self._next_scan, self._is_idle = 0.0, False
         self._wakeup.ring()
 
     def notice_takings(self) -> None:
-        self._has_takings = True
+        self._has_takings = self.scanner.latest is not None
         self._wakeup.ring()
 
     def stop(self) -> None:
@@ -95,8 +100,10 @@ class Listener:
         now = self._clock.now()
         # Hints may keep a listener scanning half of the time, and no more.
         self._rested_at = now + min(now - scan.look.began, self.interval)
-        self._is_idle = self._next_scan == math.inf and scan.listing.rescan is not None
-        self._next_scan = min(max(self._next_scan, self._rested_at), now + self.interval)
+        was_asked_again = self._next_scan != math.inf
+        self._is_idle = bool(scan.listing.rescan) and not (was_asked_again or self._timetable)
+        planned = self._timetable(now) or math.inf if self._timetable else now + self.interval
+        self._next_scan = self._rested_at if was_asked_again else planned
         if not self.is_well:
             self._hints_restart.ring()
         await self._health.scanned(scan, self._next_scan)
@@ -109,18 +116,18 @@ class Listener:
             await self._clock.sleep_until(last)
             await self.finish_due()
 
+    async def start(self) -> None:
+        """Make the first scan if it is due, and ride out its failure as `run` would."""
+        if self._clock.now() >= self._next_scan:
+            await self._step_or_ride_out(None)
+
     async def run(self, patrol: Patrol | None = None) -> Stop:
         """Until stopped. Raises a scan's error only if `continue_on_failure` is false."""
         while not self._is_stopping:
             is_met = self.spec.rules.stop_when_met and self.scanner.event_count
             if is_met and not (self.scanner.needs_scan and self.is_well):
                 return "met"
-            try:
-                await self.step(patrol)
-            except Busy:
-                raise
-            except Exception as error:
-                self._ride_out(error)
+            await self._step_or_ride_out(patrol)
         return "asked"
 
     async def step(self, patrol: Patrol | None = None) -> None:
@@ -203,6 +210,14 @@ class Listener:
         self._back_off()
         if not isinstance(error, StateError | Busy):
             await self._health.failed(error, self._next_scan, raises_alert=self.raises_alerts)
+
+    async def _step_or_ride_out(self, patrol: Patrol | None) -> None:
+        try:
+            await self.step(patrol)
+        except Busy:
+            raise
+        except Exception as error:
+            self._ride_out(error)
 
     def _ride_out(self, error: Exception) -> None:
         if isinstance(error, StateError):

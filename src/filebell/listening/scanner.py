@@ -21,6 +21,7 @@ from filebell.state.sql import Txn
 
 _FEWEST_STATS = 64
 _CLOCK_JUMP = 1.0
+_LATE_BASELINE = 5.0
 
 log = logging.getLogger("filebell")
 
@@ -63,6 +64,8 @@ class Scanner:
 
     async def scan(self) -> Scan:
         self.needs_scan = False
+        if self._baseline and self._clock.now() > self._baseline.since + _LATE_BASELINE:
+            self._baseline = self._baseline._replace(is_late=True)
         ledger, look = await self._begin()
         pages, self._pages = self._pages, None
         if pages is None:

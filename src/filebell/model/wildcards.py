@@ -1,6 +1,7 @@
 """Wildcards with captures, and regular expressions that cannot run for ever."""
 
 import logging
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,6 +13,7 @@ from filebell.model.errors import ConfigError
 LONGEST_PATTERN = 4096
 MOST_ALTERNATIVES = 1024
 MATCH_TIMEOUT = 1.0
+_MOST_REPEATS = 100_000
 
 log = logging.getLogger("filebell")
 
@@ -32,6 +34,8 @@ class Expression:
     def __init__(self, text: str, ignore_case: bool) -> None:
         if len(text) > 16 * LONGEST_PATTERN:
             raise ConfigError("the expression is too long")
+        if _spelled_out_repeats(text) > _MOST_REPEATS:
+            raise ConfigError("the expression has too many counted repeats")
         try:
             self._compiled = regex.compile(text, regex.S | (regex.I if ignore_case else 0))
         except (regex.error, ValueError, KeyError, RecursionError) as error:
@@ -97,6 +101,13 @@ def match_any(wildcards: tuple[Wildcard, ...], path: str) -> Captures | None:
 
 def escape_wildcard(name: str) -> str:
     return re.sub(r"[][{}*?\\,]|^ | $", r"\\\g<0>", name)
+
+
+def _spelled_out_repeats(expression: str) -> int:
+    """At most this many copies does the engine make of one part; nested counts multiply."""
+    repeats = re.findall(r"(\)?)\{([0-9]+)", expression)
+    of_groups = math.prod(int(count) or 1 for group, count in repeats if group)
+    return of_groups * max((int(count) for group, count in repeats if not group), default=1)
 
 
 def _spell_out(tokens: list[Token]) -> Iterator[list[Token]]:

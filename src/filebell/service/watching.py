@@ -1,6 +1,6 @@
 """One listener by itself, as `watch` runs it."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -21,6 +21,9 @@ KEEP_HISTORY = 30 * 86400.0
 _PRUNE_INTERVAL = 60.0
 _PRUNE_BATCH = 2000
 
+Prune = Callable[[float, int], Awaitable[int]]
+"""Forgets up to so many things that are older than a time, and says how many."""
+
 
 @dataclass(frozen=True, slots=True)
 class Watch:
@@ -31,7 +34,9 @@ class Watch:
     once: bool
 
     @asynccontextmanager
-    async def started(self, on_end: Callable[[Exception | None], None]) -> AsyncIterator[None]:
+    async def started(
+        self, on_end: Callable[[Exception | None], None], also_prune: Prune | None = None
+    ) -> AsyncIterator[None]:
         """Store the first scan, or raise; then go on listening behind the block."""
 
         async def listen() -> None:
@@ -49,7 +54,8 @@ class Watch:
             stack.enter_context(ungrouped())
             tasks = await stack.enter_async_context(anyio.create_task_group())
             tasks.start_soon(listen)
-            tasks.start_soon(self._prune)
+            for prune in filter(None, (self._prune_events, also_prune)):
+                tasks.start_soon(self._keep_pruning, prune)
             yield
             tasks.cancel_scope.cancel()
 
@@ -63,18 +69,18 @@ class Watch:
                 yield stream
                 await stream.mark_handled()
 
-    async def _prune(self) -> None:
-        database, name = self.node.database, self.listener.spec.name
-        keep = KEEP_HISTORY if database.backend.is_durable else 0.0
+    async def _prune_events(self, before: float, limit: int) -> int:
+        return await self.node.database.write(events.prune, before, limit, self.listener.spec.name)
 
-        async def prune() -> int:
-            return await database.write(
-                events.prune, database.clock.now() - keep, _PRUNE_BATCH, name
-            )
-
+    async def _keep_pruning(self, prune: Prune) -> None:
+        clock = self.node.database.clock
+        keep = KEEP_HISTORY if self.node.database.backend.is_durable else _PRUNE_INTERVAL
         while True:
-            if await self.node.patiently(prune) < _PRUNE_BATCH:
-                await database.clock.sleep_until(database.clock.now() + _PRUNE_INTERVAL)
+            while await self.node.patiently(lambda: prune(clock.now() - keep, _PRUNE_BATCH)):
+                pass
+            if self.once:
+                return
+            await clock.sleep_until(clock.now() + _PRUNE_INTERVAL)
 
 
 @asynccontextmanager

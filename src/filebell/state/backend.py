@@ -53,6 +53,10 @@ class Backend(ABC):
     on_news: Callable[[set[str]], None] = staticmethod(lambda topics: None)
     """Takes the topics that other processes have announced; called in any thread."""
 
+    def exists(self) -> bool:
+        """False if opening it would make a file."""
+        return True
+
     def clock(self) -> Clock:
         return Clock()
 

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
 
 from filebell.model.entries import Entry, Hold
 from filebell.model.files import Stamp
-from filebell.state.schema.listening import entries
+from filebell.state.schema.listening import entries, snapshots
 from filebell.state.sql import Txn, in_groups, upsert
 
 _c = entries.c
@@ -61,6 +61,11 @@ def next_due(txn: Txn, snapshot: int) -> float:
 def last_due(txn: Txn, snapshot: int, by: float) -> float:
     query = select(func.max(_c.due)).where(_c.snapshot == snapshot, _c.due <= by)
     return txn.scalar(query) or 0.0
+
+
+def listeners_with_held(txn: Txn) -> set[str]:
+    any_held = select(entries).where(_c.snapshot == snapshots.c.id, _HELD).exists()
+    return set(txn.scalars(select(snapshots.c.listener).where(any_held)))
 
 
 def count_held(txn: Txn, snapshot: int) -> int:

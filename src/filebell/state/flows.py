@@ -1,5 +1,6 @@
 """Each flow's row: its lock, its pause and how many jobs it has."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,19 @@ def set_paused(txn: Txn, flow: str, is_paused: bool) -> None:
     lock(txn, flow)
     txn.execute(flows.update().filter_by(name=flow).values(is_paused=is_paused))
     changed(txn, flow)
+
+
+def has_work(txn: Txn, flow: str, by: float) -> bool:
+    """Whether a job is running, or will be due by that time."""
+    mine = select(jobs.c.seq).where(jobs.c.flow == flow).limit(1)
+    soon = mine.where(jobs.c.turn == "later", *([jobs.c.due <= by] if math.isfinite(by) else []))
+    under_way = mine.where(jobs.c.turn.in_(["queued", "active", "waiting"]))
+    return any(txn.scalar(query) is not None for query in (under_way, soon))
+
+
+def has_failed_since(txn: Txn, flow: str, since: float) -> bool:
+    failed = select(jobs.c.seq).where(jobs.c.flow == flow, jobs.c.status == "failed")
+    return txn.scalar(failed.where(jobs.c.finished >= since).limit(1)) is not None
 
 
 def scheduled_until(txn: Txn, flow: str) -> float | None:

@@ -107,10 +107,11 @@ def succeeded_times(txn: Txn, flow: str, after: float, until: float, limit: int)
     return list(txn.scalars(_succeeded(flow, after, until).order_by(_c.finished).limit(limit)))
 
 
-def prune(txn: Txn, before: float, limit: int) -> list[str]:
+def prune(txn: Txn, before: float, limit: int, only: str | None = None) -> list[str]:
     """Remove up to `limit` jobs that finished before then, and give their ids."""
     pruned: list[str] = []
-    for flow in txn.scalars(select(flow_rows.c.name).order_by(flow_rows.c.name)).all():
+    every = select(flow_rows.c.name).order_by(flow_rows.c.name)
+    for flow in [only] if only else txn.scalars(every).all():
         pruned += _prune_flow(txn, flow, before, limit - len(pruned))
     return pruned
 

@@ -27,23 +27,23 @@ CONTROL_TOPIC = "listeners"
 class ListenerRecord:
     name: str
     location: str
-    owner: str | None
-    is_paused: bool
-    met_at: float | None
+    owner: str | None = None
+    is_paused: bool = False
+    met_at: float | None = None
     """When `stop_when_met` stopped it."""
-    failed_at: float | None
+    failed_at: float | None = None
     """When it stopped because `continue_on_failure` is false."""
-    stopped_at: float | None
+    stopped_at: float | None = None
     """When it was last let go. That is before `last_scan` while it runs, and after a crash."""
-    last_scan: float | None
-    last_good_scan: float | None
-    next_scan: float | None
-    scan_seconds: float | None
-    file_count: int | None
+    last_scan: float | None = None
+    last_good_scan: float | None = None
+    next_scan: float | None = None
+    scan_seconds: float | None = None
+    file_count: int | None = None
     """About how many files the last scan went through, matching or not."""
-    failures: int
-    error: str | None
-    unreadable: dict[str, str] | None
+    failures: int = 0
+    error: str | None = None
+    unreadable: dict[str, str] | None = None
 
 
 def register(txn: Txn, name: str, location: str) -> None:
@@ -94,10 +94,17 @@ def note_quiet_scans(txn: Txn, names: Collection[str], node: str, now: float) ->
         txn.execute(change.where(listeners.c.owner == node, listeners.c.name.in_(group)))
 
 
-def set_paused(txn: Txn, name: str, is_paused: bool) -> None:
-    """Resuming also restarts a listener that has stopped by itself."""
-    restart = {} if is_paused else {"met_at": None, "failed_at": None}
-    update(txn, name, is_paused=is_paused, **restart)
+def pause(txn: Txn, name: str, now: float) -> None:
+    """It is taken from its node at once, so that it stores nothing more."""
+    if owner := txn.scalar(_OWNER, {"name": name}):
+        release(txn, name, owner, now)
+    update(txn, name, is_paused=True)
+    announce(txn, CONTROL_TOPIC)
+
+
+def resume(txn: Txn, name: str) -> None:
+    """Also restarts a listener that has stopped by itself."""
+    update(txn, name, is_paused=False, met_at=None, failed_at=None)
     announce(txn, CONTROL_TOPIC)
 
 
@@ -129,6 +136,13 @@ def forget(txn: Txn, name: str) -> None:
 def find(txn: Txn, name: str) -> ListenerRecord | None:
     row = txn.execute(select(listeners).where(listeners.c.name == name)).first()
     return ListenerRecord(*row) if row else None
+
+
+def controls(txn: Txn) -> dict[str, tuple[object, ...]]:
+    """For each listener, the columns that decide whether a node may run it."""
+    c = listeners.c
+    rows = txn.execute(select(c.name, c.owner, c.is_paused, c.met_at, c.failed_at))
+    return {row[0]: tuple(row[1:]) for row in rows}
 
 
 def list_all(txn: Txn) -> list[ListenerRecord]:

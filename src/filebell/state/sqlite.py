@@ -32,6 +32,9 @@ class SqliteBackend(Backend):
         self._data_version: int | None = None
         self._counts: dict[str, int] = {}
 
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
     def connect(self, *, create: bool = True) -> Connection:
         if not create and not os.path.exists(self._path):
             raise StateError(f"there is no state {self.name}; check its name")

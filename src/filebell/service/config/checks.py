@@ -4,13 +4,14 @@ Each gives its problems as `key: cause`.
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from filebell.alerts.addresses import channel_of
 from filebell.alerts.messages import NEEDS_SMTP
 from filebell.flows.checking import check_flow
 from filebell.flows.settings import FlowSettings
 from filebell.model.locations import Location
-from filebell.service.config.definitions import ListenerDefinition
+from filebell.service.config.definitions import Config, ListenerDefinition
 from filebell.service.config.problems import Problems
 from filebell.sources.connections import make_connector
 
@@ -54,3 +55,27 @@ def check_flows(
         problems += check_addresses(flow.alert, f"flows.{name}.alert", has_smtp=has_smtp)
         problems += check_flow(name, flow, base, connections, specs, has_smtp=has_smtp)
     return problems
+
+
+def checked(config: Config) -> Config:
+    """For a config that was not read from a file, or has had definitions added to it."""
+    problems, has_smtp = Problems(), config.smtp is not None
+    problems.extend(check_addresses(config.alert, "alert", has_smtp=has_smtp))
+    for name, location in config.connections.items():
+        problems.extend(check_options(location, f"connections.{name}"))
+    for listener in config.listeners.values():
+        problems.extend(check_listener(listener, config.connections, has_smtp=has_smtp))
+    known = config.listeners, config.base, config.connections
+    problems.extend(check_flows(config.flows, *known, has_smtp=has_smtp))
+    problems.raise_any()
+    return completed(config)
+
+
+def completed(config: Config) -> Config:
+    """With what definitions inherit from the service."""
+    inherited = {"stuck_after": config.stuck_after}
+    flows = {
+        name: flow if "stuck_after" in flow.model_fields_set else flow.model_copy(update=inherited)
+        for name, flow in config.flows.items()
+    }
+    return replace(config, flows=flows)

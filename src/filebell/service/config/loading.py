@@ -11,6 +11,7 @@ from filebell.service.config.checks import (
     check_flows,
     check_listener,
     check_options,
+    completed,
 )
 from filebell.service.config.definitions import (
     Config,
@@ -44,7 +45,7 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     config = _build(path, document, found)
     problems.extend(expansion.discreet(x) for x in found.lines if not expansion.is_consequence(x))
     problems.raise_any()
-    return config
+    return completed(config)
 
 
 def _with_presets(document: dict[str, Any], problems: Problems) -> dict[str, Any]:

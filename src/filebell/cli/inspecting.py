@@ -1,0 +1,230 @@
+"""The commands that show the state, whether or not the service runs."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from filebell.cli.output import print_json, print_lines, printable
+from filebell.cli.session import moment, operate, state_options
+
+if TYPE_CHECKING:
+    from filebell.service.operations import Operations
+
+_PAGE = 500
+
+_since = click.option("--since", metavar="TIME", help="A time, or 2h for two hours ago.")
+_until = click.option("--until", metavar="TIME", help="Likewise.")
+_limit = click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    help="Only the latest N.  [default: all; 50 on a terminal]",
+)
+
+
+def _choice(*words: str) -> click.Choice[str]:
+    return click.Choice(words, case_sensitive=False)
+
+
+def _most(limit: int | None, as_json: bool) -> int | None:
+    return limit or (50 if sys.stdout.isatty() and not as_json else None)
+
+
+@click.command()
+@click.argument("names", nargs=-1)
+@click.option("--tag", "tags", multiple=True, help="Only those with this tag. Repeats.")
+@state_options
+def status(
+    names: list[str], tags: list[str], as_json: bool, config: str | None, state: str | None
+) -> None:
+    """Show each listener's health, each flow's jobs, and the running nodes.
+
+    \b
+    Examples:
+      filebell status
+      filebell status orders --json
+      filebell status --tag finance
+    """
+    from filebell.cli.reports import print_status
+    from filebell.service.operations import require_name
+
+    items = operate(config, state, lambda operations: operations.status(), only_looks=True)
+    for name in names:
+        require_name("listener or flow", name, [item["name"] for item in items])
+    named = [item for item in items if not names or item["name"] in names]
+    print_status([item for item in named if set(tags) <= set(item.get("tags", ()))], as_json)
+
+
+@click.command()
+@click.option("--listener", metavar="NAME")
+@click.option("--kind", "kinds", multiple=True, type=_choice("arrived", "updated", "deleted"))
+@click.option("--name", metavar="TEXT", help="Part of the file's path.")
+@_since
+@_until
+@click.option(
+    "--after", metavar="SEQ", type=click.IntRange(0, 2**62), help="Go on after this event."
+)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new events.")
+@_limit
+@state_options
+def events(
+    listener: str | None,
+    kinds: list[str],
+    name: str | None,
+    since: str | None,
+    until: str | None,
+    after: int | None,
+    follow: bool,
+    limit: int | None,
+    as_json: bool,
+    config: str | None,
+    state: str | None,
+) -> None:
+    """Show the log of events, oldest first.
+
+    \b
+    Examples:
+      filebell events --listener orders --since 1d
+      filebell events --name 0412 --json
+      filebell events --follow
+    """
+    from filebell.cli.listings import print_events
+    from filebell.state.event_search import EventFilter, search
+    from filebell.state.events import ALL_TOPIC
+
+    wanted = EventFilter(listener, kinds, name, moment("since", since), moment("until", until))
+
+    async def show(operations: "Operations") -> None:
+        database, seq = operations.database, after or 0
+        if after is None and (most := _most(limit, as_json)):
+            latest = await database.read(search, wanted, limit=most)
+            seq = latest[-1].seq - 1 if latest else 0
+        with database.follow(ALL_TOPIC) as news:
+            while (page := await database.read(search, wanted, after=seq, limit=_PAGE)) or follow:
+                if not page:
+                    await news.wait()
+                    continue
+                is_enough = after is not None and limit and not follow
+                print_events(page[:limit] if is_enough else page, as_json, with_listener=True)
+                seq = page[-1].seq
+                if is_enough:
+                    return
+
+    operate(config, state, show, only_looks=not follow)
+
+
+@click.command()
+@click.argument("job_id", metavar="[ID]", required=False)
+@click.option("--flow", metavar="NAME")
+@click.option(
+    "--status", type=_choice("new", "ready", "running", "succeeded", "failed", "cancelled")
+)
+@_since
+@_until
+@_limit
+@state_options
+def jobs(
+    job_id: str | None,
+    flow: str | None,
+    status: str | None,
+    since: str | None,
+    until: str | None,
+    limit: int | None,
+    as_json: bool,
+    config: str | None,
+    state: str | None,
+) -> None:
+    """List jobs, oldest first; or show one, with its steps and their output.
+
+    \b
+    Examples:
+      filebell jobs --status failed
+      filebell jobs --flow load --since 2h --json
+      filebell jobs 6b2e9f10a4c3d2e1f0b7
+    """
+    from functools import partial
+
+    from filebell.cli.reports import print_job, print_jobs
+    from filebell.state.jobs import list_jobs
+
+    span = {"since": moment("since", since), "until": moment("until", until)}
+
+    async def show(operations: "Operations") -> None:
+        if job_id:
+            return print_job((await operations.job(job_id)).to_json(), as_json)
+        find = partial(
+            list_jobs, flow=flow, status=status, since=span["since"], until=span["until"]
+        )
+        seq = 0
+        if most := _most(limit, as_json):
+            latest = await operations.database.read(find, limit=most)
+            seq = latest[-1].seq - 1 if latest else 0
+        while page := await operations.database.read(find, after=seq, limit=_PAGE):
+            print_jobs((job.to_json() for job in page), as_json)
+            seq = page[-1].seq
+        return None
+
+    operate(config, state, show, only_looks=True)
+
+
+@click.command()
+@click.option("--about", "--listener", "--flow", metavar="NAME", help="A listener or flow.")
+@click.option("--kind", type=_choice("source_down", "job_failed", "missing", "incomplete", "stuck"))
+@click.option("--open/--resolved", "is_open", default=None, help="Only those.")
+@_since
+@_limit
+@state_options
+def alerts(
+    about: str | None,
+    kind: str | None,
+    is_open: bool | None,
+    since: str | None,
+    limit: int | None,
+    as_json: bool,
+    config: str | None,
+    state: str | None,
+) -> None:
+    """Show alerts, oldest first.
+
+    \b
+    Examples:
+      filebell alerts --open
+      filebell alerts --kind missing --since 7d --json
+    """
+    from filebell.cli.reports import print_alerts
+    from filebell.state.alerts import list_alerts
+
+    start, most = moment("since", since), _most(limit, as_json) or 2**31 - 1
+
+    async def show(operations: "Operations") -> None:
+        found = await operations.database.read(
+            list_alerts, about=about, kind=kind, is_open=is_open, since=start, limit=most
+        )
+        print_alerts((alert.to_json() for alert in reversed(found)), as_json)
+
+    operate(config, state, show, only_looks=True)
+
+
+@click.command()
+@click.argument("listener")
+@click.argument("path")
+@state_options
+def why(listener: str, path: str, as_json: bool, config: str | None, state: str | None) -> None:
+    """Say where one file stands, and what holds it. PATH is below the listener's source.
+
+    \b
+    Examples:
+      filebell why orders orders_0412.csv
+      filebell why orders s3://bucket/in/eu/orders_0412.csv --json
+    """
+    answer = operate(
+        config, state, lambda operations: operations.why(listener, path), only_looks=True
+    )
+    if as_json:
+        print_json([answer.to_json()])
+    else:
+        print_lines(map(printable, answer.sentences))
+
+
+COMMANDS = (status, events, jobs, alerts, why)

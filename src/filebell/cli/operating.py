@@ -1,0 +1,186 @@
+"""The commands that act on the service. If it is not running, they take effect when it starts."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from filebell.cli.output import FAILED, print_json, say
+from filebell.cli.session import moment, operate, state_options
+from filebell.model.errors import Error, StateError
+
+if TYPE_CHECKING:
+    from filebell.model.jobs import JobRecord
+    from filebell.service.operations import Operations
+
+_kind = click.option(
+    "--only", "kind", type=click.Choice(["listener", "flow"]), help="Where both have this name."
+)
+
+
+def _each_job(
+    ids: list[str],
+    act: "Callable[[Operations, str], Awaitable[JobRecord]]",
+    as_json: bool,
+    config: str | None,
+    state: str | None,
+) -> int:
+    from filebell.cli.reports import print_jobs
+
+    async def each(operations: "Operations") -> int:
+        changed = []
+        for job_id in ids:
+            try:
+                changed.append((await act(operations, job_id)).to_json())
+            except StateError:
+                raise
+            except Error as error:
+                say(f"filebell: {error}", "red")
+        print_jobs(changed, as_json)
+        return FAILED if len(changed) < len(ids) else 0
+
+    return operate(config, state, each, only_looks=True)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@state_options
+def retry(ids: list[str], as_json: bool, config: str | None, state: str | None) -> int:
+    """Run failed or cancelled jobs again. Finished steps are not repeated.
+
+    \b
+    Examples:
+      filebell retry 6b2e9f10a4c3d2e1f0b7
+      filebell jobs --status failed | cut -f1 | xargs filebell retry
+    """
+    return _each_job(ids, lambda operations, job: operations.retry(job), as_json, config, state)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@state_options
+def cancel(ids: list[str], as_json: bool, config: str | None, state: str | None) -> int:
+    """Cancel jobs, and end their processes. Cancelling a failed job resolves its alert.
+
+    \b
+    Examples:
+      filebell cancel 6b2e9f10a4c3d2e1f0b7
+    """
+    return _each_job(ids, lambda operations, job: operations.cancel(job), as_json, config, state)
+
+
+@click.command()
+@click.argument("listener")
+@click.argument("paths", nargs=-1)
+@state_options
+def scan(
+    listener: str, paths: list[str], as_json: bool, config: str | None, state: str | None
+) -> None:
+    """Have a listener scan now, or look at just these paths below its source.
+
+    \b
+    Examples:
+      filebell scan orders
+      filebell scan orders eu/orders_0412.csv
+    """
+    operate(config, state, lambda operations: operations.scan(listener, paths))
+    _confirm("asked for a scan by", "listener", listener, as_json)
+
+
+@click.command()
+@click.argument("name")
+@_kind
+@state_options
+def pause(
+    name: str, kind: str | None, as_json: bool, config: str | None, state: str | None
+) -> None:
+    """Stop a listener's scans, or let a flow's jobs queue.
+
+    \b
+    Examples:
+      filebell pause orders
+    """
+    for each in operate(config, state, lambda operations: operations.set_paused(name, True, kind)):
+        _confirm("paused", each, name, as_json)
+
+
+@click.command()
+@click.argument("name")
+@_kind
+@state_options
+def resume(
+    name: str, kind: str | None, as_json: bool, config: str | None, state: str | None
+) -> None:
+    """Go on after a pause; or restart a listener that stopped by itself.
+
+    \b
+    Examples:
+      filebell resume orders
+    """
+    for each in operate(config, state, lambda operations: operations.set_paused(name, False, kind)):
+        _confirm("resumed", each, name, as_json)
+
+
+@click.command()
+@click.argument("flow")
+@click.argument("urls", metavar="[URL...]", nargs=-1)
+@state_options
+def submit(
+    flow: str, urls: list[str], as_json: bool, config: str | None, state: str | None
+) -> None:
+    """Make jobs for these files as they are now, or one job without a file.
+
+    \b
+    Examples:
+      filebell submit load in/orders_0412.csv acme:outbox/orders_0413.csv
+      filebell submit nightly
+    """
+    from filebell.cli.reports import print_jobs
+
+    made = operate(config, state, lambda operations: operations.submit(flow, urls))
+    print_jobs((job.record.to_json() for job in made), as_json)
+
+
+@click.command()
+@click.argument("flow")
+@click.option("--since", metavar="TIME", required=True, help="A time, or 2h for two hours ago.")
+@click.option("--until", metavar="TIME", help="Likewise.  [default: now]")
+@click.option("--pattern", metavar="WILDCARD", multiple=True, help="Only these files. Repeats.")
+@click.option("--dry-run", is_flag=True, help="Show the jobs, and make none.")
+@state_options
+def replay(
+    flow: str,
+    since: str,
+    until: str | None,
+    pattern: list[str],
+    dry_run: bool,
+    as_json: bool,
+    config: str | None,
+    state: str | None,
+) -> None:
+    """Process past files again: new jobs that run every step, and move nothing.
+
+    \b
+    Examples:
+      filebell replay load --since 2026-12-01 --pattern 'orders_*' --dry-run
+      filebell replay load --since 2h
+    """
+    from filebell.cli.reports import print_jobs
+
+    start, end = moment("since", since) or 0.0, moment("until", until)
+
+    async def make(operations: "Operations") -> None:
+        made = operations.replay(flow, start, end, pattern, dry_run=dry_run)
+        print_jobs([job.record.to_json() async for job in made], as_json)
+
+    operate(config, state, make, only_looks=True)
+
+
+def _confirm(done: str, kind: str, name: str, as_json: bool) -> None:
+    if as_json:
+        print_json([{"type": kind, "name": name, "done": done.split()[0]}])
+    else:
+        say(f"{done} the {kind} {name}")
+
+
+COMMANDS = (retry, cancel, scan, pause, resume, submit, replay)

@@ -1,0 +1,130 @@
+"""Status, jobs and alerts as lines. They are made from the JSON forms, so the two agree."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from filebell.cli.output import print_json, print_lines, printable, styled
+from filebell.cli.tables import print_table, shown_time
+
+Json = Mapping[str, Any]
+
+
+def print_status(items: Sequence[Json], as_json: bool) -> None:
+    if as_json:
+        return print_json(items)
+    tables = {
+        "listener": (
+            _listener_row,
+            "LISTENER,STATUS,HEALTH,LAST SCAN,NEXT SCAN,HELD,ALERTS,SOURCE",
+        ),
+        "flow": (_flow_row, "FLOW,STATUS,NEW,READY,RUNNING,SUCCEEDED,FAILED,ALERTS,BACKLOG SINCE"),
+        "node": (_node_row, "NODE,HOST,PID,LABELS,STARTED,HOLDS"),
+    }
+    kinds = [kind for kind in tables if any(item["type"] == kind for item in items)]
+    for kind in kinds:
+        row, headings = tables[kind]
+        print_table(headings.split(","), (row(item) for item in items if item["type"] == kind))
+        if sys.stdout.isatty() and kind != kinds[-1]:
+            print_lines([""])
+    return None
+
+
+def print_jobs(jobs: Iterable[Json], as_json: bool) -> None:
+    if as_json:
+        print_json(jobs)
+    else:
+        print_table(["JOB", "CREATED", "FLOW", "STATUS", "ATTEMPT", "FILES"], map(_job_row, jobs))
+
+
+def print_job(job: Json, as_json: bool) -> None:
+    if as_json:
+        return print_json([job])
+    plain = ("id", "flow", "label", "status", "attempt", "error")
+    facts = [(key, job[key]) for key in plain]
+    facts += [(key, shown_time(job[key])) for key in ("created", "started", "finished", "due")]
+    facts += [(key, job[key] and json.dumps(job[key])) for key in ("key", "params")]
+    facts += [("missing", ", ".join(job.get("missing", ())))]
+    facts += [("file", file["url"]) for file in job["files"]]
+    print_lines(
+        f"{styled(f'{key:9}', 'dim')}{printable(str(value))}" for key, value in facts if value
+    )
+    for step in job["steps"]:
+        print_lines(["", styled(printable(f"step {step['name']}: {step['status']}"), "bold")])
+        print_lines(f"  {printable(line)}" for line in _step_details(step))
+    return None
+
+
+def print_alerts(alerts: Iterable[Json], as_json: bool) -> None:
+    if as_json:
+        print_json(alerts)
+    else:
+        rows = (
+            [shown_time(a["raised"]), a["status"], a["kind"], a["about"], a["message"]]
+            for a in alerts
+        )
+        print_table(["RAISED", "STATUS", "KIND", "ABOUT", "MESSAGE"], rows)
+
+
+def _listener_row(item: Json) -> list[object]:
+    scans = shown_time(item["last_scan"]), shown_time(item["next_scan"])
+    source = item["url"] + (f"  ({item['error']})" if item["error"] else "")
+    return [
+        item["name"],
+        item["status"],
+        item["health"],
+        *scans,
+        item["held"],
+        item["open_alerts"],
+        source,
+    ]
+
+
+def _flow_row(item: Json) -> list[object]:
+    counts = (item["jobs"][status] for status in ("new", "ready", "running", "succeeded", "failed"))
+    return [
+        item["name"],
+        item["status"],
+        *counts,
+        item["open_alerts"],
+        shown_time(item["backlog_since"]),
+    ]
+
+
+def _node_row(item: Json) -> list[object]:
+    holds = ", ".join(item["listeners"])
+    return [
+        item["name"],
+        item["host"],
+        item["pid"],
+        ",".join(item["labels"]),
+        shown_time(item["started"]),
+        holds,
+    ]
+
+
+def _job_row(job: Json) -> list[object]:
+    paths = [file["path"] for file in job["files"]]
+    files = ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+    note = f"missing {', '.join(job['missing'])}" if job.get("missing") else job["error"]
+    files += f"  ({note})" if note else ""
+    return [
+        job["id"],
+        shown_time(job["created"]),
+        job["flow"],
+        job["status"],
+        job["attempt"],
+        files,
+    ]
+
+
+def _step_details(step: Json) -> list[str]:
+    result = step["result"]
+    if isinstance(result, dict) and "exit_code" in result:
+        lines = [
+            f"{name}: {line}" for name in ("stdout", "stderr") for line in result[name].splitlines()
+        ]
+    else:
+        lines = [] if result is None else [f"result: {json.dumps(result)}"]
+    return lines + ([f"error: {step['error']}"] if step["error"] else [])

@@ -1,0 +1,78 @@
+"""`filebell run`."""
+
+import signal
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from filebell.cli.options import DEFAULT_CONFIG, config_option
+from filebell.cli.output import FAILED
+
+if TYPE_CHECKING:
+    from filebell.flows.job import Job
+
+
+@click.command("run")
+@click.option("--once", is_flag=True, help="Scan once, do what is due, and exit.")
+@click.option("--dry-run", is_flag=True, help="Show the jobs that would start, and change nothing.")
+@click.option("--node-label", "labels", multiple=True, help="Matches `runs_on`. Repeats.")
+@click.option("--max-jobs", type=click.IntRange(1), help="Jobs at once on this node, of all flows.")
+@click.option("--json", "as_json", is_flag=True, help="Log, and print jobs, as JSON lines.")
+@click.option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False))
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+)
+@config_option
+def run_service(
+    once: bool,
+    dry_run: bool,
+    labels: list[str],
+    max_jobs: int | None,
+    as_json: bool,
+    log_format: str | None,
+    log_level: str,
+    config: str | None,
+) -> int:
+    """Run the service. SIGHUP reloads the config; SIGTERM lets running jobs finish.
+
+    \b
+    Examples:
+      filebell run
+      filebell run -c feeds.toml --json
+      filebell run --once
+      filebell run --dry-run
+    """
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    from filebell.cli.logs import log_to_stderr
+    from filebell.cli.reports import print_jobs
+    from filebell.cli.running import run, until_terminated
+    from filebell.service import once as single
+    from filebell.service.app import App
+
+    def show(jobs: "list[Job]") -> None:
+        print_jobs((job.record.to_json() for job in jobs), as_json)
+
+    log_to_stderr(
+        log_level, as_json=log_format == "json" if log_format else as_json, with_time=True
+    )
+    app = App.from_config(config or DEFAULT_CONFIG)
+    if not (once or dry_run):
+        run(lambda: app.run(node_labels=labels, max_jobs=max_jobs))
+        return 0
+
+    async def single_pass() -> int:
+        if dry_run:
+            outcome = await single.dry_run(app.config, show)
+        else:
+            outcome = await single.run_once(app.config, labels=labels, max_jobs=max_jobs)
+            show(outcome.jobs)
+        return FAILED if outcome.has_failed else 0
+
+    return run(lambda: until_terminated(single_pass))
+
+
+COMMANDS = (run_service,)

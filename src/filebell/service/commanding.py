@@ -1,0 +1,100 @@
+"""`watch -- CMD`: one flow of one `run` step, behind one listener."""
+
+import math
+import os
+import shutil
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import anyio
+
+from filebell.flows import manual
+from filebell.flows.flow import Flow
+from filebell.flows.settings import FlowSettings
+from filebell.flows.steps.run import RunStep
+from filebell.flows.surroundings import Surroundings
+from filebell.listening.spec import ListenerSpec
+from filebell.model.errors import ConfigError, ungrouped
+from filebell.service.stream import SUBSCRIBER
+from filebell.service.watching import Watch
+from filebell.state import flows
+
+SHUTDOWN_TIMEOUT = 25.0
+
+
+def command_flow(
+    spec: ListenerSpec, command: Sequence[str], keys: Mapping[str, Any]
+) -> FlowSettings:
+    if "{}" not in command[0] and shutil.which(command[0]) is None:
+        raise ConfigError(
+            f"cannot run {command[0]!r}: it is not an executable file or on PATH; there is no "
+            "shell, so give each argument by itself"
+        )
+    on = {"on": spec.rules.on} if "on" in spec.rules.model_fields_set else {}
+    steps = [RunStep.verbatim(command)]
+    return FlowSettings.parse({"listener": spec.name, "steps": steps, **on, **keys})
+
+
+class Processing:
+    def __init__(self, watch: Watch, settings: FlowSettings) -> None:
+        self._watch, self._settings = watch, settings
+        self._database, self._spec = watch.node.database, watch.listener.spec
+        self._has_ended = anyio.Event()
+        self._failure: Exception | None = None
+        self._is_draining = False
+
+    @classmethod
+    @asynccontextmanager
+    async def start(cls, watch: Watch, settings: FlowSettings) -> AsyncIterator[Self]:
+        """The first scan is stored before the block begins."""
+        processing = cls(watch, settings)
+        await processing._flow().subscribe()
+        async with watch.started(processing._end, also_prune=processing._prune_jobs):
+            yield processing
+
+    def drain(self) -> None:
+        self._is_draining = True
+        self._watch.listener.stop()
+        self._has_ended.set()
+
+    async def run(self) -> bool:
+        """Until the listener ends and its work is done, or until drained. True if a job failed."""
+        began = self._database.clock.now()
+        flow = self._flow()
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(flow.run)
+                await self._has_ended.wait()
+                await self._finish(flow)
+                await flow.drain(SHUTDOWN_TIMEOUT)
+        if self._failure:
+            raise self._failure
+        return not self._is_draining and await self._database.read(
+            flows.has_failed_since, flow.name, began
+        )
+
+    async def _finish(self, flow: Flow) -> None:
+        """A job that waits for a retry stays in the state; if none is kept, it is waited for."""
+        database = self._database
+        horizon = 0.0 if database.backend.is_durable else math.inf
+        with database.follow(flows.topic(flow.name)) as news:
+            while not self._is_draining:
+                await flow.gather_all()
+                if not await database.read(
+                    flows.has_work, flow.name, database.clock.now() + horizon
+                ):
+                    return
+                await news.wait(database.clock.now() + 0.2)
+
+    def _flow(self) -> Flow:
+        listeners = {self._spec.name: self._spec}
+        around = Surroundings(self._database, self._watch.node.id, os.getcwd(), {}, listeners)
+        return Flow(self._spec.name, self._settings, around, SUBSCRIBER)
+
+    def _end(self, failure: Exception | None) -> None:
+        self._failure = failure
+        self._has_ended.set()
+
+    async def _prune_jobs(self, before: float, limit: int) -> int:
+        return await manual.prune(self._database, before, limit, self._spec.name)

@@ -1,0 +1,62 @@
+"""A service that is its process's main job: signals, and systemd."""
+
+import logging
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+
+import anyio
+
+from filebell.model.errors import Error, StateUnavailable, ungrouped
+from filebell.service import systemd
+from filebell.service.service import Service
+
+log = logging.getLogger("filebell")
+
+
+async def serve_until_stopped(
+    opening: AbstractAsyncContextManager[Service], reload: Callable[[Service], Awaitable[None]]
+) -> None:
+    """SIGTERM drains, and SIGHUP reloads."""
+    if threading.current_thread() is not threading.main_thread():
+        async with opening:
+            await anyio.sleep_forever()
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP) as signals, ungrouped():
+        async with anyio.create_task_group() as tasks:
+            async with opening as service:
+                tasks.start_soon(systemd.feed_watchdog, lambda: _is_responsive(service))
+                tasks.start_soon(_announce, service)
+                async for number in signals:
+                    if number == signal.SIGTERM:
+                        break
+                    await _reload(service, reload)
+                systemd.notify("STOPPING=1")
+                log.info("stopping: running jobs may finish first")
+            tasks.cancel_scope.cancel()
+
+
+async def _announce(service: Service) -> None:
+    await service.wait_until_ready()
+    config = service.config
+    log.info("running (listeners: %d, flows: %d)", len(config.listeners), len(config.flows))
+    systemd.notify("READY=1")
+
+
+async def _reload(service: Service, reload: Callable[[Service], Awaitable[None]]) -> None:
+    systemd.reloading()
+    try:
+        await reload(service)
+    except Error as error:
+        for line in str(error).split("\n"):
+            log.error("%s", line)
+        log.error("the config was not reloaded; the old one stays in force")
+    else:
+        log.info("reloaded the config")
+    systemd.notify("READY=1")
+
+
+async def _is_responsive(service: Service) -> None:
+    # A state that is out of reach is ridden out; only a hang calls for a restart.
+    with suppress(StateUnavailable):
+        await service.node.database.read(lambda txn: None)

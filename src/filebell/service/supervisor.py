@@ -1,0 +1,131 @@
+"""Runs one of a service's listeners whenever it should run, and stands by while another does."""
+
+import logging
+import math
+from contextlib import AsyncExitStack
+
+import anyio
+
+from filebell.listening import baselines
+from filebell.listening.listener import Listener
+from filebell.listening.standing import Standing, standing
+from filebell.model.clock import Wakeup
+from filebell.model.errors import Busy, StateError, describe, ungrouped
+from filebell.service.config import ListenerDefinition
+from filebell.service.node import Node
+from filebell.state import listeners
+from filebell.state.sql import Txn
+
+_STAND_BY = 5.0
+
+log = logging.getLogger("filebell")
+
+
+class Supervisor:
+    def __init__(self, node: Node, definition: ListenerDefinition, *, was_stopped: bool) -> None:
+        self._node = node
+        self._database, self._clock = node.database, node.database.clock
+        self._spec, self._settings = definition.spec, definition.settings
+        self._was_stopped = was_stopped
+        self._said = ""
+        self.wakeup = Wakeup(self._clock)
+        """Ring when the listener's row has changed."""
+        self.is_ready = anyio.Event()
+        """Set once it has tried its first scan, or knows that it is not to scan now."""
+
+    async def run(self) -> None:
+        await self._node.patiently(lambda: self._database.write(self._register))
+        while True:
+            now = await self._standing()
+            if now.stopped:
+                await self._rest(now)
+                continue
+            try:
+                await self._listen(now)
+            except Busy as busy:
+                if not (await self._standing()).stopped:
+                    self._say(f"standing by: {busy}".partition("; ")[0])
+                    self._was_stopped = False
+                    await self.wakeup.wait(self._clock.now() + _STAND_BY)
+            finally:
+                self.is_ready.set()
+
+    async def drain(self, timeout: float) -> None:
+        """A scan can be cut short at any point."""
+
+    def _register(self, txn: Txn) -> None:
+        listeners.register(txn, self._spec.name, self._spec.location.url)
+        listeners.update(txn, self._spec.name, failed_at=None)
+
+    async def _standing(self) -> Standing:
+        name, settings = self._spec.name, self._settings
+        record = await self._node.patiently(lambda: self._database.read(listeners.find, name))
+        return standing(settings.enabled, settings.schedule, record, self._clock.now())
+
+    async def _rest(self, now: Standing) -> None:
+        if now.stopped != "disabled":
+            await self._note_start()
+        # One that scans at set times loses nothing by waiting for the next.
+        schedule = self._settings.schedule
+        self._was_stopped = not (now.stopped == "met" and schedule and schedule.is_single_scan)
+        self._say(f"not running: {now.describe()}")
+        await self.wakeup.wait(now.until)
+
+    async def _note_start(self) -> float:
+        return await self._database.write(baselines.note_start, self._spec, self._clock.now())
+
+    async def _listen(self, now: Standing) -> None:
+        schedule = self._settings.schedule
+        timetable = schedule if schedule and schedule.is_single_scan else None
+        since = await self._note_start() if timetable else 0.0
+        opening = self._node.listener(self._spec, was_stopped=self._was_stopped)
+        async with opening as listener, AsyncExitStack() as stack:
+            if timetable:
+                moment = self._clock.now()
+                first = timetable.missed(since, moment) or timetable.next_time(moment)
+                listener.scan_only_at(first or math.inf, timetable.next_time)
+            else:
+                await stack.enter_async_context(listener.taking_hints())
+            stack.enter_context(ungrouped())
+            tasks = await stack.enter_async_context(anyio.create_task_group())
+            tasks.start_soon(self._stop_in_time, listener, now, tasks.cancel_scope)
+            await self._run_listener(listener)
+            tasks.cancel_scope.cancel()
+
+    async def _run_listener(self, listener: Listener) -> None:
+        halt = None
+        try:
+            await listener.start()
+            self._was_stopped = self._was_stopped and not listener.is_well
+            self._say(f"watching {self._spec.location}")
+            if await listener.run(self._node.patrol) == "met":
+                halt = "met_at"
+        except (Busy, StateError):
+            raise
+        except Exception as error:
+            log.error(
+                "%s: stopped, as continue_on_failure is false: %s", self._spec.name, describe(error)
+            )
+            halt = "failed_at"
+        if halt:
+            change = {halt: self._clock.now()}
+            await self._node.patiently(
+                lambda: self._database.write(listeners.update, self._spec.name, **change)
+            )
+
+    async def _stop_in_time(
+        self, listener: Listener, now: Standing, scope: anyio.CancelScope
+    ) -> None:
+        while not now.stopped:
+            await self.wakeup.wait(now.until)
+            now = await self._standing()
+        if now.stopped == "paused":
+            scope.cancel()
+        else:
+            listener.stop()  # Or a scan that is longer than the window would never end.
+
+    def _say(self, news: str) -> None:
+        self.is_ready.set()
+        if news != self._said:
+            log.info("%s: %s", self._spec.name, news)
+        self._said = news
