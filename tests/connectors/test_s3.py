@@ -72,7 +72,11 @@ async def test_splits_and_skips_on_a_real_server(store):
 
 async def test_empty_pages_and_slow_down_do_not_end_a_scan():
     replies = [(200, {}, page(token="1")), *[refusal(503, "SlowDown")] * 3]
-    replies += [(200, {}, page("in/a b+é", token="2")), (200, {}, page())]
+    replies += [
+        refusal(200, "InternalError"),
+        (200, {}, page("in/a b+é", token="2")),
+        (200, {}, page()),
+    ]
     with serving(lambda request: replies.pop(0)) as port:
         found = await files_at("s3://inbox/in", at(port))
     assert found == {"a b+é": (1, 1767225600 * 10**9, "e-2")}

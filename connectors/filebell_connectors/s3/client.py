@@ -10,6 +10,7 @@ import anyio
 import s3fs
 from aiobotocore.config import AioConfig
 from botocore import exceptions
+from botocore.handlers import _handle_200_error
 
 from filebell.model.errors import ConfigError
 from filebell.sources.options import ConnectionOptions
@@ -124,8 +125,7 @@ class S3Client:
         async def make() -> Self:
             filesystem = _filesystem(arguments)
             client = await filesystem.set_session()
-            # Under the wildcard, to come before botocore's search of the whole page for an error.
-            client.meta.events.register_first("before-parse.s3.*", _keep_unparsed)
+            _bypass_parser(client.meta.events)
             return cls(filesystem, client)
 
         return await _off_the_loop(make)
@@ -180,6 +180,13 @@ class SqsClient:
 
     async def aclose(self) -> None:
         await self._client.close()
+
+
+def _bypass_parser(events: Any) -> None:
+    # botocore's search for an error inside a 200 parses the whole page too, so it must come second.
+    events.unregister("before-parse.s3.*", _handle_200_error)
+    for handler in _keep_unparsed, _handle_200_error:
+        events.register_first("before-parse.s3.*", handler)
 
 
 def _keep_unparsed(
