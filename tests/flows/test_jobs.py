@@ -167,7 +167,7 @@ async def test_retries_double_their_delay_and_spare_finished_steps(shop):
 
 
 async def test_passing_errors_are_retried_besides_and_raise_stuck(shop):
-    async with running(await shop.flow(failing(3, Unavailable)[0], stuck_after=2)):
+    async with running(await shop.flow(failing(3, Unavailable)[0], stuck_after=2.5)):
         await shop.drop("a")
         await shop.advance_to_alarm(1)
         await shop.advance_to_alarm(2)

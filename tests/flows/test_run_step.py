@@ -148,6 +148,16 @@ async def test_a_cancellation_from_elsewhere_ends_all_processes(shop, state_addr
     assert [step.status for step in (await shop.jobs())[0].steps] == ["cancelled"]
 
 
+async def test_stopping_the_flow_asks_the_command_to_end_and_then_ends_the_rest(shop):
+    script = f"trap 'echo asked > ended; exit' TERM; {FORKS} sleep 300 & wait"
+    async with running(await shop.flow(shell(script))):
+        await shop.drop("a")
+        pids = await processes(shop.base)
+    await eventually(lambda: are_gone(pids))
+    assert (shop.base / "ended").read_text() == "asked\n"
+    assert [(job.status, job.crashes) for job in await shop.jobs()] == [("ready", 0)]
+
+
 SERVICE = """
 import anyio, json, pathlib, sys
 from filebell.state.database import open_state

@@ -64,6 +64,18 @@ async def test_a_wildcard_of_the_config_counts(shop, flags):
     assert [file["name"] for file in job.steps["wait"].result["arrived"]] == ["a[1]_x.ok"]
 
 
+async def test_a_wildcard_may_follow_a_connection(shop):
+    job = await shop.run_one(wait("source:*.csv"))
+    assert [file["name"] for file in job.steps["wait"].result["arrived"]] == ["a.csv"]
+
+
+async def test_a_timer_step_that_fails_fails_the_job(shop, flags):
+    timers = [{"after": 0, "steps": [{"run": ["false"], "retries": 1, "retry_delay": 0}]}]
+    job = await shop.run_one(wait(timers=timers))
+    assert (job.status, job.steps["run"].attempts) == ("failed", 2)
+    assert await listener_names(shop) == ["in"]
+
+
 async def test_it_waits_as_a_listener_would(shop):
     job = await shop.run_one(wait({"listener": "in"}, pattern="{{ file.stem }}.*"))
     assert [file["name"] for file in job.steps["wait"].result["arrived"]] == ["a.csv"]

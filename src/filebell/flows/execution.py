@@ -116,8 +116,8 @@ class Execution:
         running = (f"in step {s.name}" for s in self.record.steps if s.status == "running")
         duration = format_duration(self.plan.settings.stuck_after)
         self.record.is_stuck = True
-        text = f"has made no progress for {duration}: {cause or next(running, 'moving its files')}"
-        self._raise_alert("stuck", text)
+        where = cause or next(running, "before or after its steps")
+        self._raise_alert("stuck", f"has made no progress for {duration}: {where}")
 
     def progress(self) -> None:
         record = self.record
@@ -144,7 +144,7 @@ class Execution:
     async def _reach_outcome(self) -> None:
         record = self.record
         try:
-            if record.crashes >= self.plan.settings.max_crashes:
+            if record.crashes >= self.plan.settings.max_crashes and not record.is_cancel_requested:
                 record.attempt -= 1
                 raise Failed(
                     f"it was running at {record.crashes} crashes, which it may have caused"

@@ -23,7 +23,6 @@ Pair = tuple[File, Location]
 
 class CopyStep(Step):
     type = "copy"
-    gives_only_files = True
 
     target: Text = Field(alias="copy")
     origin: Annotated[Literal["files", "output"], AnyCase] = Field("files", alias="from")

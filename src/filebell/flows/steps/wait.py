@@ -21,6 +21,7 @@ from filebell.model.errors import StoreError, WaitTimeout, describe
 from filebell.model.files import KINDS
 from filebell.model.jobs import OWN_LISTENER, StepRecord
 from filebell.model.rules import Rules
+from filebell.model.secrets import keep_secret_options
 from filebell.model.settings import OneOrMany
 from filebell.model.times import parse_time, to_datetime
 from filebell.model.waits import WaitSettings
@@ -49,6 +50,7 @@ class WaitStep(Step):
 
     @model_validator(mode="after")
     def _has_valid_rules(self) -> Self:
+        keep_secret_options(self.options)
         literals = [pattern.text for pattern in self.pattern if pattern.is_literal]
         Rules.model_validate({**(self.model_extra or {}), "pattern": literals})
         WaitSettings.model_validate({"modified_since": self.modified_since})
@@ -125,12 +127,11 @@ class _Waiting:
         self._is_over = anyio.Event()
 
     async def run(self) -> Sequence[Event] | Exception | None:
-        """The files, or why there are none; None if a timer interrupted."""
+        """The files, or why there are none; None if a timer interrupted before either."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._watch)
             if await self._is_interrupted():
                 tasks.cancel_scope.cancel()
-                return None
         return self._outcome
 
     async def _watch(self) -> None:
