@@ -1,5 +1,6 @@
 """S3, Azure and GCS: first and unchanged scans of a stub that takes 50 ms for each request."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -35,6 +36,25 @@ def stub(keys, layout, delay_ms=DELAY_MS):
 
 def requests_since_last(endpoint):
     return int(httpx.get(f"{endpoint}/_requests").text)
+
+
+@contextmanager
+def collector_as_in_the_command():
+    """The garbage collector's settings in `filebell`. With Python's own, a full collection during
+    a first scan walks every imported SDK, and holds the loop for 100 ms or more."""
+    before = gc.get_threshold()
+    gc.set_threshold(20_000)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        gc.set_threshold(*before)
+
+
+@collector_as_in_the_command()
+def our_scans(url, options, endpoint):
+    return anyio.run(scans, url, options, endpoint)
 
 
 async def scans(url, options, endpoint):
@@ -101,7 +121,7 @@ def peer_seconds(peer, paths, outcome):
 def measure_s3(keys, layout):
     with stub(keys, layout) as endpoint:
         options = {"endpoint_url": endpoint}
-        first, ours, requests, gap, paths = anyio.run(scans, "s3://bench/in", options, endpoint)
+        first, ours, requests, gap, paths = our_scans("s3://bench/in", options, endpoint)
         s3fs = peer_seconds("s3fs", paths, fsspec_find("s3", options))
         plain = requests_since_last(endpoint)
         obstore = peer_seconds("obstore", paths, obstore_list(endpoint))
@@ -125,7 +145,7 @@ def measure_azure_and_gcs(keys):
             ("Azure", "az", "adlfs find", {"connection_string": account}),
             ("GCS", "gs", "gcsfs find", {"endpoint_url": endpoint, "token": "anon"}),
         ):
-            first, ours, _, gap, paths = anyio.run(scans, f"{scheme}://bench/in", options, endpoint)
+            first, ours, _, gap, paths = our_scans(f"{scheme}://bench/in", options, endpoint)
             theirs = peer_seconds(peer, paths, fsspec_find(scheme, options))
             results += [
                 Result(f"{name}, unchanged, {keys:,} nested keys", ours, peer, theirs),

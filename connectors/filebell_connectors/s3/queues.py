@@ -23,6 +23,7 @@ from filebell_connectors.s3.client import REMEDIES, SqsClient
 from filebell_connectors.s3.events import changed_keys
 
 _LONGEST_POLL = 20
+_SHORTEST_PAUSE = 0.2
 _QUEUE_URL = re.compile(r"(https?://[^/\s]+)/\S+", re.I)
 _REGION = re.compile(r"[/.]([a-z]{2,4}(?:-[a-z]+)+-[0-9]+)\.")
 _REMEDIES = Remedies(login=REMEDIES.login, address="the queue's URL")
@@ -67,6 +68,9 @@ class _Queue:
     async def _receive(self, requests: Requests[SqsClient], wait: int) -> None:
         asked = {"MaxNumberOfMessages": 10, "WaitTimeSeconds": wait}
         messages = (await self._call(requests, "receive_message", asked)).get("Messages", [])
+        if wait and not messages:
+            # A server without long polls answers at once.
+            await anyio.sleep(_SHORTEST_PAUSE)
         changes = {change for message in messages for change in changed_keys(message["Body"])}
         for subscriber in self.subscribers:
             subscriber.tell(changes)
