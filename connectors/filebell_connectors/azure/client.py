@@ -56,7 +56,7 @@ class BlobClient:
         return f"{base}{'/' if key else ''}{quote(key)}{'?' if parameters else ''}{parameters}"
 
     async def call(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        request = HttpRequest(method, url, {"x-ms-version": _API_VERSION, **headers})
+        request: Any = HttpRequest(method, url, {"x-ms-version": _API_VERSION, **headers})
         request.headers["Accept-Encoding"] = "identity"
         if method == "PUT":
             request.headers["Content-Length"] = str(len(body))
