@@ -3,6 +3,7 @@
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http.client import responses
 
 from filebell.model.errors import (
     Changed,
@@ -48,7 +49,7 @@ class Refusal(Exception):
 
     def __init__(self, status: int, code: str = "", text: str = "") -> None:
         words = " ".join(f"{code} {text}".split())[:_LONGEST_QUOTE].rstrip(".")
-        super().__init__(words or f"HTTP {status}")
+        super().__init__(words or f"HTTP {status} {responses.get(status, '')}".strip())
         self.status, self.code = status, code
 
 
@@ -105,7 +106,7 @@ def _meaning(refusal: Refusal, remedies: Remedies) -> tuple[type[Error], str]:
     if status == 401 or code in _BAD_LOGIN:
         return BadLogin, remedies.login
     if status == 404 or code.endswith("NonExistentQueue"):
-        return Missing, f"it does not exist; check {remedies.address}"
+        return Missing, f"check {remedies.address}"
     if status in (304, 412, 416) or code == "BlobAlreadyExists":
         return Changed, "the file has changed since it was seen"
     if status < 400 or code in _BAD_ADDRESS:
