@@ -10,7 +10,7 @@ from filebell.state import listeners, nodes
 from filebell.state.schema.listening import listeners as listener_rows
 from filebell.state.schema.nodes import nodes as node_rows
 from filebell.state.schema.nodes import offers
-from filebell.state.sql import Txn, announce, in_groups, take_turns
+from filebell.state.sql import Txn, announce, take_turns
 
 _MOST_AT_ONCE = 200
 _RECENT_PART_OF_LEASE = 0.3
@@ -25,14 +25,19 @@ class Work(NamedTuple):
     name: str
 
 
-def replace(txn: Txn, node: str, definitions: Mapping[Work, str]) -> None:
+def replace(
+    txn: Txn, node: str, definitions: Mapping[Work, str], max_jobs: int | None, now: float
+) -> None:
     """From now on the node offers just this work, each with a digest of how it defines it."""
     take_turns(txn, "offers")
     mine = select(_c.name).where(_c.node == node, _c.kind == "listener")
     dropped = set(txn.scalars(mine)) - {w.name for w in definitions if w.kind == "listener"}
-    _take_back(txn, node, dropped)
+    held = txn.scalars(select(_listener.name).where(_listener.owner == node))
+    for name in dropped.intersection(held):  # It may just have been handed them.
+        listeners.release(txn, name, node, now)
     txn.execute(offers.delete().where((_c.node == node) | ~_IS_LIVE))
-    rows = [{"node": node, "definition": d, **work._asdict()} for work, d in definitions.items()]
+    shared = {"node": node, "max_jobs": max_jobs}
+    rows = [shared | work._asdict() | {"definition": d} for work, d in definitions.items()]
     if rows:
         txn.execute(offers.insert(), rows)
     announce(txn, nodes.TOPIC)
@@ -43,12 +48,13 @@ def offered(txn: Txn) -> set[Work]:
     return {Work(*row) for row in txn.execute(select(_c.kind, _c.name).where(_IS_LIVE).distinct())}
 
 
-def is_offered_by_elder(txn: Txn, work: Work, node: str) -> bool:
-    """Whether a node that started before this one offers it."""
-    started = select(node_rows.c.started).where(node_rows.c.id == node).scalar_subquery()
-    elders = select(node_rows.c.id).where(node_rows.c.started < started)
-    query = select(_c.node).filter_by(**work._asdict()).where(_c.node.in_(elders))
-    return txn.scalar(query.limit(1)) is not None
+def peers(txn: Txn, node: str) -> dict[str, frozenset[str]]:
+    """For each flow, the other nodes that would take any number of its jobs."""
+    query = select(_c.name, _c.node).where(_c.kind == "flow", _c.node != node, _IS_LIVE)
+    found: dict[str, frozenset[str]] = {}
+    for flow, peer in txn.execute(query.where(_c.max_jobs.is_(None))):
+        found[flow] = found.get(flow, frozenset()) | {peer}
+    return found
 
 
 def is_overloaded(txn: Txn, node: str, now: float) -> bool:
@@ -107,11 +113,3 @@ def _takers(txn: Txn, node: str, others: Collection[str]) -> dict[str, list[str]
     for name, taker in txn.execute(query.order_by(_c.name, _c.node)):
         takers.setdefault(name, []).append(taker)
     return takers
-
-
-def _take_back(txn: Txn, node: str, names: Collection[str]) -> None:
-    """The node may have been handed these, and will not run them."""
-    for group in in_groups(names):
-        held = listener_rows.update().where(_listener.owner == node, _listener.name.in_(group))
-        if txn.execute(held.values(owner=None)).rowcount:
-            announce(txn, listeners.CONTROL_TOPIC)

@@ -25,6 +25,7 @@ offers = Table(
     Column("kind", Text, primary_key=True),
     Column("name", AnyText, primary_key=True),
     Column("definition", Text, nullable=False),
+    Column("max_jobs", Integer),
     sqlite_with_rowid=False,
 )
 
