@@ -22,6 +22,7 @@ lint: $(BIN)/.installed
 	$(BIN)/lint-imports
 
 bench: $(BIN)/.installed
+	$(BIN)/uv pip install -q --python $(BIN)/python --group bench
 	PYTHONPATH=localstack $(BIN)/python -m benchmarks $(ARGS)
 
 servers: $(BIN)/.installed

@@ -12,8 +12,6 @@ import anyio
 import filebell
 from benchmarks.harness import Result, engine, require_same, timed, timed_async
 
-PEERS = ("watchdog",)
-
 
 def fill(root, folders, files_each):
     for number in range(folders):

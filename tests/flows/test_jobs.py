@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from filebell.model.errors import Unavailable
-from filebell.state import events, flows, job_control, nodes, sqlite
+from filebell.state import flows, job_control, nodes, sqlite
 from filebell.state.database import open_state
 from tests.support.clock import eventually
 from tests.support.flows import Gate, nothing, open_shop, running
@@ -329,12 +329,3 @@ async def test_an_idle_flow_sets_no_alarm(shop):
         await shop.counts()
         await anyio.wait_all_tasks_blocked()
         assert shop.clock.alarms == []
-
-
-async def test_preview_stores_nothing(shop):
-    flow = await shop.flow(nothing, pattern="*.csv", batch={"size": 2})
-    await shop.drop("a.csv", "b.csv", "c.csv", "d.txt")
-    previews = await flow.preview(await shop.database.read(events.after, "in", 0, 10))
-    assert [len(job.files) for job in previews] == [2, 1]
-    assert await previews[0].file.read_bytes() == b"data"
-    assert await shop.jobs() == []

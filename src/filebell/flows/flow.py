@@ -1,7 +1,5 @@
 """A flow: its subscription, the gathering of its jobs, and their running."""
 
-from collections.abc import Iterable
-
 import anyio
 
 from filebell.flows.checking import check_flow
@@ -12,8 +10,6 @@ from filebell.flows.runner import Runner
 from filebell.flows.settings import FlowSettings
 from filebell.flows.surroundings import Surroundings
 from filebell.model.errors import StateUnavailable, ungrouped
-from filebell.model.files import EventInfo
-from filebell.model.jobs import JobFile, JobRecord, StepRecord, new_job_id
 from filebell.state import events, flows, jobs
 
 __all__ = ["Flow", "check_flow"]
@@ -74,21 +70,6 @@ class Flow:
         """Make the jobs for all stored events, without waiting for a batch to fill."""
         while await self._gather(flush=True) <= self._clock.now():
             pass
-
-    async def preview(self, found: Iterable[EventInfo]) -> list[Job]:
-        """The jobs that these events would make. Nothing is stored or run."""
-        files = [
-            JobFile(event, event.file.url.removesuffix(event.file.path).removesuffix("/"))
-            for event in found
-            if event.listener in self._intake.listeners and self._intake.wants(event)
-        ]
-        now, previews = self._clock.now(), []
-        for draft in self._intake.gathering.drafts(files):
-            record = JobRecord(0, new_job_id(now), self.name, "event", now, self.settings.label)
-            record.key, record.files = draft.key, list(draft.files)
-            record.steps = [StepRecord(*key) for key in self._plan.step_keys]
-            previews.append(Job(record, self._plan.around.handle))
-        return previews
 
     async def _work(self, *, once: bool) -> set[int]:
         if self._is_drained:

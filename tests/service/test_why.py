@@ -1,0 +1,92 @@
+"""`why` has a sentence for every cause."""
+
+import pytest
+
+from filebell.model.errors import ConfigError
+from filebell.service.app import App
+from filebell.service.once import run_once
+from filebell.service.operations import open_operations
+
+pytestmark = pytest.mark.anyio
+
+
+async def why(app, path):
+    async with open_operations(app.config) as operations:
+        return (await operations.why("in", path)).to_json()
+
+
+def make_app(store, state, flow=None, **keys):
+    app = App(state)
+    app.listener("in", store.url, **{"stable_for": 0, "existing": True, **keys})
+    if flow is not None:
+        app.add_flow("load", "in", **{"steps": [{"run": ["true"]}], **flow})
+    return app
+
+
+@pytest.mark.parametrize(
+    ("keys", "path", "status", "words"),
+    [
+        ({"pattern": "*.xml"}, "a.csv", "ignored", "does not match pattern = '*.xml'"),
+        ({"regex": "b.*"}, "a.csv", "ignored", "regex = 'b.*'"),
+        ({"exclude": "a.*"}, "a.csv", "ignored", "exclude = ['a.*']"),
+        ({}, "sub/a.csv", "ignored", "recursive = false"),
+        ({}, "a.csv.part", "ignored", "ignore_temporary = true"),
+        ({}, "link", "ignored", "follow_links = false"),
+        ({"folders": True}, "a.csv", "ignored", "folders = true"),
+        ({"sentinel": "a.csv"}, "a.csv", "ignored", "is the sentinel"),
+        ({"partitions": {}}, "2001/01/01/a", "ignored", "outside the recent partitions"),
+        ({}, "b.csv", "absent", "there is no file at"),
+        ({"min_size": 100}, "a.csv", "held", "it has 4 bytes, and min_size = 100"),
+        ({"min_age": "1h"}, "a.csv", "held", "min_age = 1h"),
+        ({"indicator": "{stem}.ok"}, "a.csv", "held", "its indicator, a.ok, is there"),
+        ({"indicator": "{stem}.csv"}, "a.csv", "indicator", "is an indicator"),
+        ({"existing": False}, "a.csv", "baseline", "existing = false"),
+        ({"on": "deleted"}, "a.csv", "muted", "on = ['deleted']"),
+        ({"enabled": False}, "a.csv", "unseen", "enabled = false"),
+        ({"schedule": {"start": "2999-01-01"}}, "a.csv", "unseen", "starts at 2999-01-01"),
+        ({"sentinel": "gone"}, "a.csv", "unseen", "scans are failing: the sentinel gone"),
+        ({}, "a.csv", "reported", "No flow subscribes"),
+        ({"folders": True}, "sub/a.csv", "reported", "sub arrived at"),
+        ({"flow": {}}, "a.csv", "reported", "of the flow load succeeded"),
+        ({"flow": {"steps": [{"run": ["false"]}]}}, "a.csv", "reported", "exited with status 1"),
+        (
+            {"flow": {"steps": [{"run": ["false"]}], "retries": 1}},
+            "a.csv",
+            "reported",
+            "tried again",
+        ),
+        ({"flow": {"pattern": "*.xml"}}, "a.csv", "reported", "its pattern = ['*.xml']"),
+        ({"flow": {"on": "updated"}}, "a.csv", "reported", "it has on = ['updated']"),
+        ({"flow": {"enabled": False}}, "a.csv", "reported", "it has enabled = false"),
+    ],
+)
+async def test_each_cause(store, state_address, keys, path, status, words):
+    store.put("a.csv")
+    store.put("sub/a.csv")
+    (store.root / "link").symlink_to("a.csv")
+    app = make_app(store, state_address, **keys)
+    await run_once(app.config)
+    answer = await why(app, path)
+    assert words in answer["message"]
+    assert answer["status"] == status
+
+
+async def test_a_settling_file_a_paused_flow_and_no_service(store, state_address):
+    app = make_app(store, state_address, stable_for="1h")
+    store.put("a.csv")
+    assert "No service is running" in (await why(app, "a.csv"))["message"]
+    async with app.running() as operations:
+        answer = (await operations.why("in", f"{store.url}/a.csv")).to_json()
+    assert (answer["path"], answer["rule"]) == ("a.csv", "stable_for")
+    assert "stable_for = 1h" in answer["message"]
+    app = make_app(store, state_address, flow={})
+    async with open_operations(app.config) as operations:
+        await operations.pause("load")
+    await run_once(app.config)
+    assert "the flow is paused" in (await why(app, "a.csv"))["message"]
+
+
+@pytest.mark.parametrize("path", ["../x", "/etc/passwd", ""])
+async def test_a_path_outside_the_source_is_refused(store, state_address, path):
+    with pytest.raises(ConfigError, match="below"):
+        await why(make_app(store, state_address), path)
