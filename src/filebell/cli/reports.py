@@ -20,7 +20,7 @@ def print_status(items: Sequence[Json], as_json: bool) -> None:
             "LISTENER,STATUS,HEALTH,LAST SCAN,NEXT SCAN,HELD,ALERTS,SOURCE",
         ),
         "flow": (_flow_row, "FLOW,STATUS,NEW,READY,RUNNING,SUCCEEDED,FAILED,ALERTS,BACKLOG SINCE"),
-        "node": (_node_row, "NODE,HOST,PID,LABELS,STARTED,HOLDS"),
+        "node": (_node_row, "NODE,HOST,PID,LABELS,STARTED,JOBS,LISTENERS"),
     }
     kinds = [kind for kind in tables if any(item["type"] == kind for item in items)]
     for kind in kinds:
@@ -100,6 +100,7 @@ def _node_row(item: Json) -> list[object]:
         item["pid"],
         ",".join(item["labels"]),
         shown_time(item["started"]),
+        item["jobs"],
         holds,
     ]
 

@@ -66,7 +66,7 @@ def run_service(
 
     async def single_pass() -> int:
         if dry_run:
-            outcome = await single.dry_run(app.config, show)
+            outcome = await single.dry_run(app.config, show, labels)
         else:
             outcome = await single.run_once(app.config, labels=labels, max_jobs=max_jobs)
             show(outcome.jobs)

@@ -60,7 +60,10 @@ class Runner:
         try:
             with self._database.follow(*topics, wakeup=self._wakeup), ungrouped():
                 async with self._open, anyio.create_task_group() as tasks:
+                    guarding = anyio.CancelScope()
+                    tasks.start_soon(self._let_go_at_each_lapse, guarding)
                     await self._keep_exchanging(tasks)
+                    guarding.cancel()
         finally:
             await self._put_back()
 
@@ -102,6 +105,20 @@ class Runner:
                 await self._open.aclose()
             await self._rest(reply)
 
+    async def _let_go_at_each_lapse(self, scope: anyio.CancelScope) -> None:
+        """A node that is cut off ends its steps before another may take their jobs."""
+        with scope, self._database.follow(nodes.LAPSED_TOPIC) as lapse:
+            while True:
+                await lapse.wait()
+                for execution in self._executions.values():
+                    execution.interrupt()
+
+    @property
+    def _may_start(self) -> bool:
+        around = self._plan.around
+        has_labels = all(label in around.labels for label in self._plan.settings.runs_on)
+        return has_labels and nodes.is_leased(self._database, around.node)
+
     def _is_spent(self, reply: Reply) -> bool:
         return reply.next_start == math.inf and self._wakeup not in self._share.hungry
 
@@ -122,8 +139,9 @@ class Runner:
             stored, self._stored, self._noted = self._stored, anyio.Event(), set()
             wanted, now = self._wanted() if tasks else 0, self._clock.now()
             arguments = (self._claimant, list(reports.values()), set(self._held), wanted, now)
+            peers = self._plan.around.peers.get(self._plan.name, ())
             try:
-                reply = await self._database.write(job_queue.exchange, *arguments)
+                reply = await self._database.write(job_queue.exchange, *arguments, peers)
             except BaseException:
                 self._noted.update(reports)
                 self._owed.append(stored)
@@ -132,12 +150,13 @@ class Runner:
             for event in (*self._owed, stored):
                 event.set()
             self._owed.clear()
-            if tasks:
+            # Claims that outlasted the lease are strays to the next exchange.
+            if tasks and self._may_start:
                 self._start(reply, tasks)
         return reply
 
     def _wanted(self) -> int:
-        if self._is_stopping:
+        if self._is_stopping or not self._may_start:
             return 0
         waiting = sum(e.record.turn == "waiting" for e in self._executions.values())
         wanted = self._claimant.concurrency if waiting < MOST_WAITING else 0

@@ -60,6 +60,7 @@ class FlowSettings(Settings):
     retry_delay: Duration = 10.0
     timeout: Duration | None = None
     max_crashes: Annotated[int, Field(ge=1, le=1_000_000)] = 3
+    runs_on: Words = ()
     steps: Annotated[Steps, AfterValidator(with_names)] = ()
 
     alert: Addresses = ()

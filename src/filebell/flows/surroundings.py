@@ -23,6 +23,9 @@ class Surroundings:
     smtp: Smtp | None = None
     max_jobs: int | None = None
     """Of all flows together, on this node."""
+    labels: tuple[str, ...] = ()
+    peers: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """By flow, the other nodes for which it leaves places."""
 
     def locate(self, url: str, listener: str = "") -> Location:
         """A stored URL, with the options and secrets that the config has for its store."""

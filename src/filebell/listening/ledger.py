@@ -1,5 +1,6 @@
 """Writes what a listener has observed into its snapshot. Each method is one transaction."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,8 @@ BATCH = 2000
 
 # A hint can come between a file's creation and its first write.
 _EMPTY_FILE_GRACE = 0.25
+
+log = logging.getLogger("filebell")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +63,7 @@ class Ledger:
         edits = self.edits(txn)
         role_of = self.selection.role
         roles = {path: role for _, files in pages for path in files if (role := role_of(path))}
+        roles = {path: role for path, role in roles.items() if self._fits(txn, path)}
         stored = entries.by_path(txn, self.snapshot, roles)
         moving = takings.among(txn, self.snapshot, roles)
         edits.pages.update((digest, moving.isdisjoint(files)) for digest, files in pages)
@@ -82,7 +86,7 @@ class Ledger:
         stored = entries.by_path(txn, self.snapshot, found)
         for path in found.keys() - self.unobserved(txn, found):
             before, stamp, role = stored.get(path), found[path], self.selection.role(path)
-            if stamp is None or role is None:
+            if stamp is None or role is None or not self._fits(txn, path):
                 edits.replace(before, before and self._missed(before, look))
             elif deciding.is_news(before, stamp):
                 patience = max(look.stable_for, 0 if stamp.size else _EMPTY_FILE_GRACE)
@@ -111,6 +115,10 @@ class Ledger:
         edits.store()
         snapshots.drop_unused_pages(txn, self.snapshot, pages[:finished])
         return finished, after
+
+    def postpone_seen(self, txn: Txn, look: Look) -> None:
+        listeners.fence(txn, self.listener, self.node)
+        entries.postpone_seen_since(txn, self.snapshot, look.began, look.due)
 
     def end_baseline(self, txn: Txn, look: Look) -> tuple[int, bool]:
         """Judge a batch of the files that waited to learn of their indicators.
@@ -147,6 +155,12 @@ class Ledger:
         if is_hidden or self.selection.role(entry.path) is None:
             return None
         return deciding.missed(entry, look)
+
+    def _fits(self, txn: Txn, path: str) -> bool:
+        if not (fits := entries.fits(txn, path)):
+            limit = f"PostgreSQL holds paths of up to {entries.LONGEST_SHARED_PATH} bytes"
+            log.warning("%s: skipping %r…: %s; shorten it", self.listener, path[:100], limit)
+        return fits
 
     def _is_unreadable(self, path: str) -> bool:
         while path and path not in self.unreadable:

@@ -11,7 +11,6 @@ from filebell.listening.deciding import Look
 from filebell.listening.ledger import BATCH, Ledger
 from filebell.listening.survey import Survey
 from filebell.sources.listing import Files, page_digest
-from filebell.state import entries
 from filebell.state.database import Database
 
 
@@ -50,8 +49,7 @@ class Scan:
         await self._sweep()
         if self._batches > 1 and self.look.stable_for:
             # What one scan found becomes ready together, and so comes oldest first.
-            snapshot, look = self.ledger.snapshot, self.look
-            await self._database.write(entries.postpone_seen_since, snapshot, look.began, look.due)
+            await self._database.write(self.ledger.postpone_seen, self.look)
 
     def is_still_true(self) -> bool:
         """Blocks while it lists the source again. Only if the connector offered `rescan`."""

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 from filebell.listening import baselines
 from filebell.listening.deciding import Baseline, Conditions, Look
@@ -15,9 +15,11 @@ from filebell.listening.survey import Survey
 from filebell.model.entries import Entry
 from filebell.model.errors import Changed, Missing, StoreError
 from filebell.model.files import Stamp
-from filebell.state import entries, snapshots
+from filebell.state import entries, listeners, snapshots
 from filebell.state.database import Database
 from filebell.state.sql import Txn
+
+T = TypeVar("T")
 
 _FEWEST_STATS = 64
 _CLOCK_JUMP = 1.0
@@ -59,7 +61,7 @@ class Scanner:
             return snapshot, baselines.plan(txn, self._spec, snapshot, now, was_stopped=was_stopped)
 
         now = self._clock.now()
-        snapshot, self._baseline = await self._database.write(prepare)
+        snapshot, self._baseline = await self._write(prepare)
         self._snapshot, self._memo = snapshot.id, snapshot.memo or {}
 
     async def scan(self) -> Scan:
@@ -113,6 +115,15 @@ class Scanner:
     async def last_due(self, by: float) -> float:
         return await self._database.read(entries.last_due, self._snapshot, by)
 
+    async def _write(self, operation: Callable[[Txn], T]) -> T:
+        """For what does not go through the ledger: only while the listener is still ours."""
+
+        def fenced(txn: Txn) -> T:
+            listeners.fence(txn, self._spec.name, self._node)
+            return operation(txn)
+
+        return await self._database.write(fenced)
+
     async def _begin(self) -> tuple[Ledger, Look]:
         now, rules = self._clock.now(), self._spec.rules
         if rules.partitions:
@@ -137,7 +148,9 @@ class Scanner:
         """Time that the clock was moved by, or the machine slept, proves nothing about a file."""
         offset = self._clock.now() - self._clock.steady()
         if abs(offset - self._clock_offset) > _CLOCK_JUMP:
-            await self._database.write(entries.reconsider, self._snapshot, self._stable_for, now)
+            await self._write(
+                lambda t: entries.reconsider(t, self._snapshot, self._stable_for, now)
+            )
             self.next_due = 0.0
         self._clock_offset = offset
 
@@ -156,7 +169,7 @@ class Scanner:
 
     async def _conclude(self, scan: Scan) -> None:
         if scan.listing.memo != self._memo:
-            await self._database.write(snapshots.update, self._snapshot, memo=scan.listing.memo)
+            await self._write(lambda t: snapshots.update(t, self._snapshot, memo=scan.listing.memo))
             self._memo = scan.listing.memo
         if self._has_scanned:
             return
@@ -169,7 +182,7 @@ class Scanner:
             snapshots.update(txn, self._snapshot, selection=self.selection.key, baseline_since=None)
             entries.wake_behind(txn, self._snapshot, None, scan.look.began)
 
-        await self._database.write(finish)
+        await self._write(finish)
         if self._baseline:
             _log_baseline(self._spec.name, self._baseline, scan.passed_over)
         self._baseline = None

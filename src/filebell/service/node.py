@@ -1,7 +1,7 @@
 """This process as a node of a state: what its listeners share, whoever runs them."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -24,12 +24,16 @@ log = logging.getLogger("filebell")
 
 
 class Node:
-    def __init__(self, database: Database, node_id: str) -> None:
+    def __init__(self, database: Database, node_id: str, labels: Sequence[str] = ()) -> None:
         self.database = database
         self.id = node_id
+        self.labels = tuple(labels)
         self.patrol = Patrol(database, node_id)
         self.running: dict[str, Listener] = {}
         self._state_fault = ""
+
+    def has_labels(self, needed: Collection[str]) -> bool:
+        return all(label in self.labels for label in needed)
 
     @asynccontextmanager
     async def listener(
@@ -77,6 +81,15 @@ class Node:
                 else:
                     listener.hint(paths)
 
+    async def _keep_the_lease(self) -> None:
+        database = self.database
+        while database.backend.lease:
+            await nodes.until_lapsed(database, self.id)
+            log.warning("out of touch with the state for too long; leaving all work to other nodes")
+            database.ring(nodes.LAPSED_TOPIC)
+            await self.patiently(lambda: nodes.enrol(database, self.id, self.labels))
+            log.info("in touch with the state again")
+
     async def _reap_dead_nodes(self) -> None:
         database = self.database
 
@@ -94,11 +107,12 @@ async def open_node(
     state: StateAddress, clock: Clock | None = None, labels: Sequence[str] = ()
 ) -> AsyncIterator[Node]:
     async with open_state(state, clock) as database, nodes.join(database, labels) as node_id:
-        node = Node(database, node_id)
+        node = Node(database, node_id, labels)
         with ungrouped():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(node.patrol.run)
                 tasks.start_soon(node._relay_requests)
                 tasks.start_soon(node._reap_dead_nodes)
+                tasks.start_soon(node._keep_the_lease)
                 yield node
                 tasks.cancel_scope.cancel()

@@ -70,7 +70,9 @@ async def run_once(
     return outcome
 
 
-async def dry_run(config: Config, show: Callable[[list[Job]], None]) -> Outcome:
+async def dry_run(
+    config: Config, show: Callable[[list[Job]], None], labels: Sequence[str] = ()
+) -> Outcome:
     """Show the jobs that would start. It works on a copy of the state, and only reads stores."""
     harmless = {
         name: replace(listener, spec=listener.spec.with_rules(delete_indicator=False))
@@ -82,7 +84,7 @@ async def dry_run(config: Config, show: Callable[[list[Job]], None]) -> Outcome:
             await anyio.to_thread.run_sync(
                 copy_state, config.state, copy.state, abandon_on_cancel=True
             )
-        async with open_node(copy.state) as node:
+        async with open_node(copy.state, labels=labels) as node:
             flows = await _subscribed_flows(node, copy, None)
             errors = await _scan_all(node, copy)
             handle = parts.surroundings(node.database, node.id, copy).handle
@@ -99,6 +101,7 @@ async def dry_run(config: Config, show: Callable[[list[Job]], None]) -> Outcome:
 
 async def _subscribed_flows(node: Node, config: Config, max_jobs: int | None) -> list[Flow]:
     around = parts.surroundings(node.database, node.id, config, max_jobs)
+    around = replace(around, labels=node.labels)
     flows = [Flow(name, settings, around) for name, settings in config.flows.items()]
     for flow in flows:
         await flow.subscribe()
@@ -120,7 +123,7 @@ async def _scan_all(node: Node, config: Config) -> list[Exception]:
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             for listener in config.listeners.values():
-                if listener.settings.enabled:
+                if listener.settings.enabled and node.has_labels(listener.settings.runs_on):
                     tasks.start_soon(scan, listener)
     return errors
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
@@ -19,12 +19,14 @@ from filebell.service.config import Config
 from filebell.service.crew import Crew
 from filebell.service.housekeeping import keep_house
 from filebell.service.node import Node, open_node
+from filebell.service.placement import Placement
 from filebell.service.supervisor import Supervisor
 from filebell.state import alerts, expectations, listeners, nodes
 from filebell.state.sql import Txn
 
 _READY_WITHIN = 10.0
 _LAST_ALERTS_WITHIN = 2.0
+_WITHDRAW_WITHIN = 0.3
 
 log = logging.getLogger("filebell")
 
@@ -45,6 +47,7 @@ class Service:
         self.node = node
         self.config = config
         self.is_ready = False
+        self.placement = Placement(node, max_jobs)
         self._database = node.database
         self._max_jobs = max_jobs
         self._specs: dict[str, ListenerSpec] = {}
@@ -63,6 +66,7 @@ class Service:
             await self.node.patiently(
                 lambda: self._database.write(_retire, earlier, config, self._database.clock.now())
             )
+            await self.placement.follow(config)
             # Flows first: each subscribes before the next scan.
             await self._apply_flows(config)
             self._apply_listeners(config)
@@ -82,6 +86,8 @@ class Service:
         self.is_ready = False
         async with self._applying:
             await self._listeners.drain(0)
+            with anyio.move_on_after(_WITHDRAW_WITHIN), suppress(StateError):
+                await self.placement.withdraw()
             await self._flows.drain(self.config.shutdown_timeout)
             with anyio.move_on_after(_LAST_ALERTS_WITHIN), suppress(StateError):
                 await self._sender.settle()
@@ -91,6 +97,7 @@ class Service:
         around = parts.surroundings(
             self._database, self.node.id, config, self._max_jobs, self._specs
         )
+        around = replace(around, labels=self.node.labels, peers=self.placement.peers)
         definitions = {
             name: (
                 flow,
@@ -118,6 +125,7 @@ class Service:
         definitions = {
             name: (x.spec, x.settings.enabled, x.settings.schedule, x.settings.runs_on)
             for name, x in config.listeners.items()
+            if self.node.has_labels(x.settings.runs_on)
         }
         self._listeners.update(definitions, make, 0)
 
@@ -126,6 +134,7 @@ class Service:
             "sending alerts": self._sender.run,
             "housekeeping": partial(keep_house, self.node, lambda: self.config),
             "following operators": self._follow_controls,
+            "sharing work": self.placement.run,
         }
         definitions: dict[str, object] = dict.fromkeys(chores)
         for subject, expect in parts.expected(config).items():
@@ -141,12 +150,17 @@ class Service:
             while True:
                 current = await self.node.patiently(lambda: self._database.read(listeners.controls))
                 for name, supervisor in self._listeners.members.items():
-                    if current.get(name) != known.get(name) or name not in self.node.running:
+                    row = current.get(name)
+                    is_free = not row or row[0] in (None, self.node.id)
+                    if row != known.get(name) or (is_free and name not in self.node.running):
                         supervisor.wakeup.ring()
                 known = dict(current)
                 await news.wait()
 
-    def _addresses_for(self, about: str) -> Sequence[str]:
+    def _addresses_for(self, about: str) -> Sequence[str] | None:
+        is_known = about in self.config.listeners or about in self.config.flows
+        if not is_known and self.placement.is_offered(about):
+            return None  # A node with a newer config knows its addresses.
         return self.config.addresses_for(about)
 
 

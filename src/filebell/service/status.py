@@ -6,7 +6,7 @@ from filebell.listening.standing import standing
 from filebell.model.jobs import STATUSES
 from filebell.model.times import format_time
 from filebell.service.config import Config, ListenerDefinition
-from filebell.state import alerts, entries, flows, listeners, nodes, snapshots
+from filebell.state import alerts, entries, flows, jobs, listeners, nodes, snapshots
 from filebell.state.backend import Backend
 from filebell.state.listeners import ListenerRecord
 from filebell.state.sql import Txn
@@ -30,13 +30,14 @@ def overview(txn: Txn, config: Config, backend: Backend, now: float) -> list[Jso
             for name in (records if shows_all else config.listeners)
         ),
         *(
-            _flow(name, config, counts.get(name), bool(alive))
+            _flow(name, config, counts.get(name), alive)
             for name in (counts if shows_all else config.flows)
         ),
     ]
     for item in found:
         item["open_alerts"] = open_alerts.get(item["name"], 0)
-    return found + [_node(node, records) for node in alive]
+    held = jobs.count_by_owner(txn)
+    return found + [_node(node, records, held.get(node.id, 0)) for node in alive]
 
 
 def _listener(
@@ -77,8 +78,11 @@ def _listener(
     }
 
 
-def _flow(name: str, config: Config, record: flows.FlowRecord | None, is_served: bool) -> Json:
+def _flow(
+    name: str, config: Config, record: flows.FlowRecord | None, alive: list[nodes.NodeRecord]
+) -> Json:
     settings = config.flows.get(name)
+    is_served = any(set(settings.runs_on if settings else ()) <= set(n.labels) for n in alive)
     record = record or flows.FlowRecord(name, False, dict.fromkeys(STATUSES, 0), None)
     status = "paused" if record.is_paused else "running" if is_served else "stopped"
     return {
@@ -91,7 +95,7 @@ def _flow(name: str, config: Config, record: flows.FlowRecord | None, is_served:
     }
 
 
-def _node(node: nodes.NodeRecord, records: dict[str, ListenerRecord]) -> Json:
+def _node(node: nodes.NodeRecord, records: dict[str, ListenerRecord], job_count: int) -> Json:
     return {
         "type": "node",
         "name": node.id,
@@ -100,6 +104,7 @@ def _node(node: nodes.NodeRecord, records: dict[str, ListenerRecord]) -> Json:
         "labels": node.labels,
         "started": _time(node.started),
         "listeners": [name for name, record in records.items() if record.owner == node.id],
+        "jobs": job_count,
     }
 
 

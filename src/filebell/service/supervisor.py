@@ -2,7 +2,7 @@
 
 import logging
 import math
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 
@@ -13,10 +13,10 @@ from filebell.model.clock import Wakeup
 from filebell.model.errors import Busy, StateError, describe, ungrouped
 from filebell.service.config import ListenerDefinition
 from filebell.service.node import Node
-from filebell.state import listeners
+from filebell.state import listeners, nodes
 from filebell.state.sql import Txn
 
-_STAND_BY = 5.0
+_STAND_BY = 60.0
 
 log = logging.getLogger("filebell")
 
@@ -35,20 +35,30 @@ class Supervisor:
 
     async def run(self) -> None:
         await self._node.patiently(lambda: self._database.write(self._register))
-        while True:
-            now = await self._standing()
-            if now.stopped:
-                await self._rest(now)
-                continue
+        with self._database.follow(nodes.LAPSED_TOPIC, wakeup=self.wakeup):
+            while True:
+                await self._node.patiently(self._take_a_turn)
+
+    async def _take_a_turn(self) -> None:
+        now, holder = await self._standing(), await self._holder()
+        if now.stopped:
+            await self._rest(now)
+        elif holder and holder.id != self._node.id:
+            self._say(f"standing by: it is being run by process {holder.pid} on {holder.host}")
+            self._was_stopped = False
+            await self.wakeup.wait(min(now.until, self._clock.now() + _STAND_BY))
+        else:
+            if holder and not self._said:  # Handed to us just as we started.
+                self._was_stopped = False
             try:
-                await self._listen(now)
-            except Busy as busy:
-                if not (await self._standing()).stopped:
-                    self._say(f"standing by: {busy}".partition("; ")[0])
-                    self._was_stopped = False
-                    await self.wakeup.wait(self._clock.now() + _STAND_BY)
+                with suppress(Busy):
+                    await self._listen(now)
             finally:
                 self.is_ready.set()
+
+    async def _holder(self) -> nodes.NodeRecord | None:
+        name = self._spec.name
+        return await self._node.patiently(lambda: self._database.read(listeners.holder, name))
 
     async def drain(self, timeout: float) -> None:
         """A scan can be cut short at any point."""
@@ -109,17 +119,24 @@ class Supervisor:
             halt = "failed_at"
         if halt:
             change = {halt: self._clock.now()}
-            await self._node.patiently(
-                lambda: self._database.write(listeners.update, self._spec.name, **change)
-            )
+
+            def record(txn: Txn) -> None:
+                listeners.fence(txn, self._spec.name, self._node.id)
+                listeners.update(txn, self._spec.name, **change)
+
+            await self._node.patiently(lambda: self._database.write(record))
 
     async def _stop_in_time(
         self, listener: Listener, now: Standing, scope: anyio.CancelScope
     ) -> None:
-        while not now.stopped:
+        lease, is_ours = self._database.leases[self._node.id], True
+        while is_ours and not now.stopped:
             await self.wakeup.wait(now.until)
-            now = await self._standing()
-        if now.stopped == "paused":
+            now, holder = await self._standing(), await self._holder()
+            # After a lapse, another node may have had it and given it back.
+            is_same_lease = self._database.leases[self._node.id] is lease and lease.left > 0
+            is_ours = is_same_lease and holder is not None and holder.id == self._node.id
+        if now.stopped == "paused" or not is_ours:
             scope.cancel()
         else:
             listener.stop()  # Or a scan that is longer than the window would never end.

@@ -9,12 +9,22 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
 
 from filebell.model.entries import Entry, Hold
 from filebell.model.files import Stamp
+from filebell.state.schema.base import storable
 from filebell.state.schema.listening import entries, snapshots
 from filebell.state.sql import Txn, in_groups, upsert
+
+LONGEST_SHARED_PATH = 2000
 
 _c = entries.c
 _HELD = _c.hold.is_not(None)
 _REPLACED = tuple(column.name for column in _c if not column.primary_key)
+
+
+def fits(txn: Txn, path: str) -> bool:
+    """PostgreSQL's indexes take 2,704 bytes a row, and a job's holds the source's URL too."""
+    if len(path) * 5 <= LONGEST_SHARED_PATH or txn.dialect.name != "postgresql":
+        return True
+    return len(storable(path).encode()) <= LONGEST_SHARED_PATH
 
 
 def by_path(txn: Txn, snapshot: int, paths: Iterable[str]) -> dict[str, Entry]:

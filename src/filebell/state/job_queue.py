@@ -70,10 +70,12 @@ def exchange(
     running: Collection[int],
     wanted: int,
     now: float,
+    peers: Collection[str] = (),
 ) -> Reply:
     """Store the reports on jobs that the node still holds, and claim up to `wanted` more.
 
     `running` are the jobs that the node knows it holds. Any others go back in the queue.
+    Each of the `peers` is left an equal share of the flow's places.
     """
     is_paused = flows.lock(txn, who.flow)
     held = [_Owned(*row) for row in txn.execute(_OWNED, {"of": who.flow})]
@@ -86,12 +88,20 @@ def exchange(
     _recover(txn, who.flow, strays)
     active = sum(turn == "active" for turn in turns.values())
     active -= sum(job.turn == "active" for job in strays)
-    places = 0 if is_paused else min(wanted, who.concurrency - active, LARGEST_CLAIM)
+    free = who.concurrency - active - _kept_for(peers, held, who.concurrency)
+    places = 0 if is_paused else min(wanted, free, LARGEST_CLAIM)
     if places <= 0 or txn.scalar(_NODE, {"node": who.node}) is None:
         return Reply([], mine)
     next_due = _ripen(txn, who.flow, min(now, who.due_by))
     claimed, next_start = _claim(txn, who, places, now)
     return Reply(claimed, mine, next_due, next_start)
+
+
+def _kept_for(peers: Collection[str], held: Sequence[_Owned], concurrency: int) -> int:
+    if not peers:
+        return 0
+    taken = Counter(job.owner for job in held if job.turn == "active")
+    return sum(max(concurrency // (len(peers) + 1) - taken[peer], 0) for peer in peers)
 
 
 def _store(txn: Txn, flow: str, reports: Sequence[Report], cancelled: Mapping[int, bool]) -> None:

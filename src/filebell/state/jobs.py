@@ -96,6 +96,11 @@ def events_without_job(
     return list(map(events.event_from_row, txn.execute(query.order_by(event.seq).limit(limit))))
 
 
+def count_by_owner(txn: Txn) -> dict[str, int]:
+    query = select(_c.owner, func.count()).where(_c.status == "running").group_by(_c.owner)
+    return dict(txn.execute(query).all())
+
+
 def count_succeeded(txn: Txn, flow: str, after: float, until: float) -> int:
     """The jobs that succeeded later than `after`, and not later than `until`."""
     query = _succeeded(flow, after, until).with_only_columns(func.count())

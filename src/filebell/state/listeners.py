@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, case, select
 
 from filebell.model.errors import Busy
 from filebell.state import nodes
@@ -138,10 +138,15 @@ def find(txn: Txn, name: str) -> ListenerRecord | None:
     return ListenerRecord(*row) if row else None
 
 
+def holder(txn: Txn, name: str) -> nodes.NodeRecord | None:
+    return nodes.find(txn, txn.scalar(select(listeners.c.owner).filter_by(name=name)))
+
+
 def controls(txn: Txn) -> dict[str, tuple[object, ...]]:
-    """For each listener, the columns that decide whether a node may run it."""
+    """For each listener, what decides whether a node may run it; first, the node that does."""
     c = listeners.c
-    rows = txn.execute(select(c.name, c.owner, c.is_paused, c.met_at, c.failed_at))
+    owner = case((nodes.is_gone(c.owner), None), else_=c.owner)
+    rows = txn.execute(select(c.name, owner, c.is_paused, c.met_at, c.failed_at))
     return {row[0]: tuple(row[1:]) for row in rows}
 
 
