@@ -1,8 +1,7 @@
 """Results as a table and a chart."""
 
-HEADING = (
-    "| Work | filebell | Compared with | | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|"
-)
+HEADING = """| Work | filebell | Compared with | | Ratio | Target | Met |
+|---|--:|---|--:|--:|---|---|"""
 
 
 def table(results):

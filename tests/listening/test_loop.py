@@ -11,7 +11,7 @@ from sqlalchemy import event
 from filebell.listening.patrol import Patrol
 from filebell.model.errors import Busy, Missing
 from filebell.state import listeners
-from filebell_connectors.local import notifications
+from filebell_connectors.local import glimpse, notifications
 from filebell_connectors.local.mounts import Mount, Mounts
 from tests.support.clock import eventually
 from tests.support.rig import listening
@@ -103,22 +103,39 @@ async def test_a_quiet_scan_writes_only_its_time_and_reads_no_entry(database, st
         assert statements == ["UPDATE listeners"]
 
 
-async def test_the_patrol_scans_for_an_idle_listener_and_wakes_it(database, store, clock):
-    async def last_scan():
-        return (await database.read(listeners.find, "feed")).last_scan
-
+@pytest.mark.parametrize(("path", "news"), [("sub/b", "arrived sub/b"), ("sub/a", "updated sub/a")])
+async def test_the_patrol_scans_for_an_idle_listener_and_wakes_it(
+    database, store, clock, monkeypatch, path, news
+):
     async def has_scanned():
-        return await last_scan() == clock.now()
+        return (await database.read(listeners.find, "feed")).last_scan == clock.now()
 
-    async with listening(database, store) as rig, looping(rig, Patrol(database, rig.node)):
+    async def next_beat():
+        await eventually(lambda: clock.alarms and clock.alarms[0] <= clock.now() + 1)
+        clock.advance(1)
+
+    store.put("sub/a")
+    monkeypatch.setattr(glimpse, "SETTLED_AFTER", 0)
+    async with (
+        listening(database, store, recursive=True) as rig,
+        looping(rig, Patrol(database, rig.node)),
+    ):
         own_scan = rig.listener.scanner.latest
         for _ in range(3):
-            clock.advance(await next_pause(clock) + 0.001)
+            await next_beat()
             await eventually(has_scanned)
         assert rig.listener.scanner.latest is own_scan
-        store.put("a")
-        clock.advance(await next_pause(clock) + 0.001)
-        assert await eventually(rig.news) == ["arrived a"]
+        store.put(path, b"longer")
+        await next_beat()
+        assert await eventually(rig.news) == [news]
+
+
+async def test_a_folder_that_has_only_just_changed_is_not_left_to_the_patrol(
+    database, store, monkeypatch
+):
+    monkeypatch.setattr(glimpse, "SETTLED_AFTER", 3600)
+    async with listening(database, store) as rig:
+        assert rig.listener.scanner.latest.listing.is_unchanged is None
 
 
 async def test_hints_report_changes_while_the_clock_stands_still(database, store):

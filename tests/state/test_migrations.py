@@ -18,9 +18,9 @@ def structure(connection):
 
     def described(things):
         def plain(value):
-            return (
-                {k: plain(v) for k, v in value.items()} if isinstance(value, dict) else str(value)
-            )
+            if isinstance(value, dict):
+                return {key: plain(inner) for key, inner in value.items()}
+            return str(value)
 
         return sorted(map(plain, things), key=str)
 
@@ -69,9 +69,7 @@ def upgrade():
 
 
 @pytest.mark.anyio
-async def test_a_migration_runs_on_opening_and_is_all_or_nothing(
-    state_address, tmp_path, monkeypatch
-):
+async def test_a_migration_on_opening_is_all_or_nothing(state_address, tmp_path, monkeypatch):
     async def opened():
         async with open_state(state_address) as database:
             assert (await database.read(listeners.find, "kept")).location == "file:///in"

@@ -12,8 +12,6 @@ from filebell_connectors.local.mounts import Mount, Mounts
 from filebell_connectors.local.walk import SUB_MOUNTS, Identity, Walk
 
 _SLICE_SECONDS = 0.1
-_SMALL_FILES = 1000
-_SMALL_FOLDERS = 50
 
 
 class Roots:
@@ -58,11 +56,10 @@ class LocalScan:
         return next(self._slices, None)
 
     def _run(self) -> Iterator[tuple[int, Files] | None]:
-        listing, file_count = self._listing, 0
+        listing = self._listing
         before = self._roots.verify(listing.root, listing.memo)
         walk, pause = Walk(listing, self._mounts), time.monotonic() + _SLICE_SECONDS
         for page in walk.pages():
-            file_count += len(page.rows) if page else 0
             if page and listing.wants(page.digest, len(page.rows)):
                 start = f"{page.folder}/" if page.folder else ""
                 yield page.digest, {start + row[0]: Stamp.of(*row[1:]) for row in page.rows}
@@ -75,20 +72,7 @@ class LocalScan:
         listing.memo.update(
             {ROOT_ANCHOR: before[1].point, SUB_MOUNTS: sorted(set(walk.sub_mounts))}
         )
-        is_small = file_count <= _SMALL_FILES and walk.folder_count <= _SMALL_FOLDERS
-        if is_small and not (before[1].is_network or walk.sub_mounts or walk.unreadable):
-            listing.rescan = lambda: self._digests(before[0], file_count)
+        is_plain = not (before[1].is_network or walk.sub_mounts or walk.unreadable)
+        if is_plain and not listing.follow_links and (glimpse := walk.glimpse):
+            listing.is_unchanged = glimpse.is_unchanged
         self.is_finished = True
-
-    def _digests(self, root: Identity, most_files: int) -> set[int]:
-        walk, digests = Walk(self._listing, self._mounts), set()
-        for page in walk.pages():
-            if page:
-                digests.add(page.digest)
-                most_files -= len(page.rows)
-            if most_files < 0 or walk.folder_count > _SMALL_FOLDERS:
-                break
-        else:
-            if walk.root == root and not (walk.unreadable or walk.sub_mounts):
-                return digests
-        raise Unavailable(f"{self._listing.root} needs a full scan")

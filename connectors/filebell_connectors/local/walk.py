@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from filebell.model.files import join_path
 from filebell.sources.listing import DEEPEST_FOLDER, Listing, folder_pages
+from filebell_connectors.local.glimpse import Glimpse
 from filebell_connectors.local.mounts import Mounts
 
 SUB_MOUNTS = "mounts"
@@ -33,7 +34,7 @@ class Walk:
         self.unreadable: dict[str, str] = {}
         self.sub_mounts: list[str] = []
         self.root: Identity | None = None
-        self.folder_count = 0
+        self.glimpse = Glimpse()
 
     def pages(self) -> Iterator[Page | None]:
         """None follows each folder, so that the caller can stop between empty ones too."""
@@ -67,11 +68,13 @@ class Walk:
             identity = status.st_dev, status.st_ino
             if not self._may_list(folder, identity, above):
                 return
+            self.glimpse.add_folder(path, status)
             names: list[str] = []
             has_inodes = self._mounts.has_lasting_inodes(status.st_dev, path)
             for digest, rows in folder_pages(
                 folder, self._rows(descriptor, folder, has_inodes, names)
             ):
+                self.glimpse.add_files(path, rows)
                 yield Page(folder, digest, rows)
         finally:
             os.close(descriptor)
@@ -79,7 +82,6 @@ class Walk:
         waiting += ((sub, (*above, identity)) for sub in below if self._listing.enters(sub))
 
     def _may_list(self, folder: str, identity: Identity, above: tuple[Identity, ...]) -> bool:
-        self.folder_count += 1
         if not above:
             self.root = identity
         elif identity in above:

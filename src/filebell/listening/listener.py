@@ -23,6 +23,7 @@ from filebell.state.database import Database
 
 _MOST_HINTS = 10_000
 _HINTS_START_WITHIN = 2.0
+_LONGEST_PATROL = 600.0
 
 log = logging.getLogger("filebell")
 
@@ -101,7 +102,7 @@ class Listener:
         # Hints may keep a listener scanning half of the time, and no more.
         self._rested_at = now + min(now - scan.look.began, self.interval)
         was_asked_again = self._next_scan != math.inf
-        self._is_idle = bool(scan.listing.rescan) and not (was_asked_again or self._timetable)
+        self._is_idle = not (was_asked_again or self._timetable)
         planned = self._timetable(now) or math.inf if self._timetable else now + self.interval
         self._next_scan = self._rested_at if was_asked_again else planned
         if not self.is_well:
@@ -135,15 +136,15 @@ class Listener:
         now, is_well = self._clock.now(), self.is_well
         if self.scanner.needs_scan and is_well:
             self.scan_now()
+        latest = self.scanner.latest
         has_work = self._hinted or self._has_takings or self.scanner.next_due <= now
         if now >= self._next_scan:
             await self.scan()
         elif is_well and has_work:
             await self._look()
-        elif patrol and self._is_idle and self.scanner.latest:
-            is_unchanged = self.scanner.latest.is_still_true
+        elif patrol and self._is_idle and latest and (is_unchanged := latest.listing.is_unchanged):
             with patrol.covering(self.spec.name, self.interval, is_unchanged, self.scan_now):
-                await self._wakeup.wait(self.scanner.next_due)
+                await self._wakeup.wait(min(self.scanner.next_due, now + _LONGEST_PATROL))
         else:
             await self._wakeup.wait(
                 min(self._next_scan, self.scanner.next_due if is_well else math.inf)

@@ -51,10 +51,6 @@ class Scan:
             # What one scan found becomes ready together, and so comes oldest first.
             await self._database.write(self.ledger.postpone_seen, self.look)
 
-    def is_still_true(self) -> bool:
-        """Blocks while it lists the source again. Only if the connector offered `rescan`."""
-        return self.listing.rescan is not None and self.listing.rescan() == self._digests
-
     def _wants(self, digest: int, count: int) -> bool:
         self._digests.add(digest)
         self.file_count += count

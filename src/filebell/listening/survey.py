@@ -54,7 +54,7 @@ class Survey:
             await self._scan_files(listing, lambda path: selection.role(path) is not None)
         await self._check_sentinel()
         if self._rules.sentinel or self._rules.partitions:
-            listing.rescan = None
+            listing.is_unchanged = None
 
     async def stat(self, paths: Collection[str]) -> dict[str, Stamp | None]:
         found: dict[str, Stamp | None] = {}
@@ -108,7 +108,7 @@ class Survey:
         else:
             inner = replace(listing, add=add_plain)
             await self._connector.scan(inner)
-            listing.rescan = inner.rescan
+            listing.is_unchanged = inner.is_unchanged
 
     async def _scan_folders(self, listing: Listing, selection: Selection) -> None:
         sums: defaultdict[str, FolderSum] = defaultdict(FolderSum)

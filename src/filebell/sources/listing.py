@@ -62,9 +62,9 @@ class Listing:
     """The connector's notes from the last good scan, as JSON, to change in place: where to split
     ranges, which mounts must be there. Stored only when they differ."""
 
-    rescan: Callable[[], set[int]] | None = None
-    """A connector may set this for a small source that cannot hang: a blocking function that
-    lists it again and gives only the digests. Many are run in one go, which makes idling cheap."""
+    is_unchanged: Callable[[], bool] | None = None
+    """A connector may set this for a small source that cannot hang: a blocking function that is
+    true only if a scan would find just the same. Many run in one go, which makes idling cheap."""
 
 
 def page_digest(*parts: bytes) -> int:
