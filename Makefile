@@ -5,14 +5,17 @@ DEMO_BIN := .venv-demo/bin
 LOCALSERVERS := PYTHONPATH=localstack $(BIN)/python -m localservers
 TEST_SERVERS := minio moto azurite gcs sftp ftp vsftpd postgres temporal
 
-.PHONY: demo test lint bench servers
+.PHONY: demo monitor test lint bench servers
 
 demo: $(DEMO_BIN)/.installed
 	@$(DEMO_BIN)/python examples/demo.py
 
+monitor: $(DEMO_BIN)/.installed
+	@$(DEMO_BIN)/python examples/monitor_demo/main.py
+
 # A server that cannot be installed does not stop the run: its tests skip, or in CI fail.
 test: $(BIN)/.installed
-	-$(LOCALSERVERS) --install $(TEST_SERVERS)
+	-$(LOCALSERVERS) --install $(TEST_SERVERS) chromium
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(BIN)/.installed

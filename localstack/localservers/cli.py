@@ -9,7 +9,7 @@ from functools import partial
 import click
 
 import localservers
-from localservers import Server, ServerUnavailable
+from localservers import Server, ServerUnavailable, programs
 from localservers.disk import DiskServer
 
 SERVERS: dict[str, type[Server]] = {
@@ -25,6 +25,10 @@ SERVERS: dict[str, type[Server]] = {
     "hdfs": localservers.Hdfs,
     "samba": localservers.Samba,
     "localstack": localservers.LocalStack,
+}
+_INSTALLERS: dict[str, Callable[[], object]] = {
+    **{name: server.install for name, server in SERVERS.items()},
+    "chromium": programs.chromium,
 }
 _DEFAULT = ("minio", "azurite", "gcs", "sftp")
 
@@ -68,13 +72,18 @@ def _serve(names: tuple[str, ...]) -> bool:
 
 @click.command(epilog=f"Servers: {', '.join(SERVERS)}.")
 @click.argument(
-    "names", nargs=-1, type=click.Choice(list(SERVERS), case_sensitive=False), metavar="[SERVER]..."
+    "names",
+    nargs=-1,
+    type=click.Choice(list(_INSTALLERS), case_sensitive=False),
+    metavar="[SERVER]...",
 )
 @click.option("--install", is_flag=True, help="Only install the servers' programs.")
 def main(names: tuple[str, ...], install: bool) -> None:
     """Start servers on loopback, by default for S3, Azure, GCS and SFTP."""
     names = names or _DEFAULT
     if install:
-        failed = [name for name in names if not _attempt(name, SERVERS[name].install)]
+        failed = [name for name in names if not _attempt(name, _INSTALLERS[name])]
         raise SystemExit(bool(failed))
+    if "chromium" in names:
+        raise click.UsageError("chromium is a browser for the tests; it goes only with --install")
     raise SystemExit(not _serve(names))

@@ -87,6 +87,14 @@ def system_program(program: str, package: str) -> Path:
     return Path("/usr/sbin", program)
 
 
+def chromium() -> Path:
+    """The browser that the monitor's tests drive."""
+    if found := find("chromium") or find("chromium-browser"):
+        return found
+    from_apt("chromium")
+    return Path("/usr/bin/chromium")
+
+
 def _cached(name: str, install: Callable[[Path], None]) -> Path:
     prefix = CACHE / name
     marker = prefix / ".installed"
