@@ -1,0 +1,27 @@
+// A page has a `title`, a `view`, and a `load` if the overview is not all that it needs.
+// Until it has loaded, a view's `data` is null; if that failed, it shows its `problem`.
+
+import { card, empty, link } from "../parts/basics.js";
+import * as alerts from "./alerts.js";
+import * as deliveries from "./deliveries.js";
+import * as job from "./job.js";
+import * as jobs from "./jobs.js";
+import * as overview from "./overview.js";
+import * as transfers from "./transfers.js";
+import * as why from "./why.js";
+
+const PAGES = new Map([
+  ["", overview],
+  ...Object.entries({ transfers, jobs, deliveries, alerts, why }),
+]);
+
+export const SECTIONS = [...PAGES].map(([path, page]) => [path, page.title]);
+
+const unknown = {
+  title: "No such page",
+  view: () => card(null, null, empty("There is no such page", link("Go to the overview", ""))),
+};
+
+export function pageFor(route) {
+  return route.page === "jobs" && route.id ? job : (PAGES.get(route.page) ?? unknown);
+}

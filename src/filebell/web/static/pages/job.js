@@ -1,0 +1,114 @@
+import { get } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { capital, visible } from "../core/format.js";
+import { act, ask } from "../parts/actions.js";
+import {
+  ahead,
+  at,
+  badge,
+  card,
+  code,
+  facts,
+  fileName,
+  heading,
+  link,
+  notice,
+  prose,
+} from "../parts/basics.js";
+import { icon } from "../parts/icons.js";
+import { filesCard } from "../parts/job-files.js";
+import { JOB_STATUSES, subjectOf, took } from "../parts/job-status.js";
+import { timeline } from "../parts/timeline.js";
+
+export const title = "Job";
+
+export const load = ({ id }) => get(`jobs/${encodeURIComponent(id)}`);
+
+export function view({ overview, query, data: job, problem }) {
+  if (!job) return problem;
+  const flow = overview.flows.find(({ name }) => name === job.flow);
+  return [
+    heading(
+      [fileName(subjectOf(job)), " ", badge(...JOB_STATUSES[job.status])],
+      ["A job of the flow ", link(job.flow, "jobs", { flow: job.flow })],
+      overview.can_act && actions(job),
+    ),
+    lacks(job),
+    hindrance(job, flow, overview.can_act),
+    h(
+      "div.columns",
+      h("div.stack", card("Steps", null, timeline(job)), filesCard(job, query)),
+      h("div.stack", details(job), values("Key", job.key), values("Parameters", job.params)),
+    ),
+  ];
+}
+
+const isPutOff = (job) => job.status !== "new" && Boolean(job.due && job.error);
+
+function actions(job) {
+  const isOver = job.status === "failed" || job.status === "cancelled";
+  const retry = () => act(["jobs", job.id, "retry"], "The job is queued again.");
+  return h(
+    "div.buttons",
+    !["succeeded", "cancelled"].includes(job.status) &&
+      h("button", { onclick: () => cancel(job) }, "Cancel job"),
+    (isOver || isPutOff(job)) &&
+      h("button.primary", { onclick: retry }, icon("again"), isOver ? "Retry" : "Retry now"),
+  );
+}
+
+async function cancel({ id, status }) {
+  const effect =
+    status === "failed" ? "This gives it up and resolves its alert." : "Its steps are stopped.";
+  if (await ask("Cancel this job?", `${effect} You can still retry it later.`, "Yes, cancel it")) {
+    await act(["jobs", id, "cancel"], "The job is being cancelled.");
+  }
+}
+
+function lacks({ missing, status }) {
+  if (!missing?.length) return null;
+  const names = missing.map((name, index) => [index > 0 && ", ", code(name)]);
+  const advice = [
+    "It starts when the rest has come. If that was sent, ",
+    link("ask why", "why"),
+    ".",
+  ];
+  return notice("warn", ["This set lacks ", names], status === "new" && advice);
+}
+
+function hindrance(job, flow, canAct) {
+  const cause = job.error && prose(capital(job.error));
+  if (job.status === "failed") {
+    const who = canAct ? "retry" : "have someone with the full token retry it";
+    const advice = `Mend the cause, then ${who}. Steps that succeeded are not run again.`;
+    return notice("bad", "Why it failed", cause, h("span.muted", advice));
+  }
+  if (job.status === "cancelled") return cause && notice("idle", "Why it was cancelled", cause);
+  if (isPutOff(job)) return notice("warn", ["It is tried again ", ahead(job.due)], cause);
+  if (job.status !== "ready" || !flow?.paused) return null;
+  return notice("idle", "Its flow is paused", [
+    "It starts once the flow is resumed on the ",
+    link("overview", ""),
+    ".",
+  ]);
+}
+
+function details(job) {
+  const pairs = [
+    ["Id", code(job.id)],
+    ["Label", job.label],
+    ["Made by", { event: "An event", schedule: "The schedule" }[job.origin] ?? capital(job.origin)],
+    ["Attempts", String(job.attempt)],
+    ["Created", at(job.created)],
+    ["Started", job.started && at(job.started)],
+    ["Finished", job.finished && at(job.finished)],
+    ["Took", took(job)],
+  ];
+  return card("Details", null, facts(pairs));
+}
+
+function values(name, table) {
+  const written = (value) => code(typeof value === "string" ? value : JSON.stringify(value));
+  const pairs = Object.entries(table).map(([key, value]) => [visible(key), written(value)]);
+  return pairs.length > 0 && card(name, null, facts(pairs));
+}

@@ -1,0 +1,62 @@
+import { h } from "../core/dom.js";
+import { count, number, sum } from "../core/format.js";
+import { alertList } from "../parts/alert-list.js";
+import { card, link } from "../parts/basics.js";
+import { flowsCard } from "../parts/flows.js";
+import { icon } from "../parts/icons.js";
+import { listenersCard, needsAttention } from "../parts/listeners.js";
+import { nodesCard } from "../parts/nodes.js";
+import { whyForm } from "../parts/why-form.js";
+
+export const title = "Overview";
+
+const MOST_ALERTS = 4;
+
+export function view({ overview, query }) {
+  const { listeners } = overview;
+  const why = card("Why was a file not picked up?", null, whyForm(listeners, {}));
+  return [
+    h("header.heading", verdict(overview), figures(overview)),
+    openAlerts(overview),
+    listenersCard(overview, query),
+    flowsCard(overview, query),
+    h("div.columns", listeners.length > 0 && why, nodesCard(overview.nodes)),
+  ];
+}
+
+function verdict({ listeners, flows, nodes, open_alerts: alerts }) {
+  const unwell = listeners.filter(needsAttention).length;
+  const running = listeners.filter((listener) => listener.status === "running").length;
+  const [tone, picture, words] =
+    (alerts && ["bad", "warning", count(alerts, "open alert")]) ||
+    (unwell && ["warn", "warning", `${count(unwell, "listener")} to look at`]) ||
+    (running || flows.length
+      ? ["good", "check", "All is well"]
+      : ["idle", "dash", "Nothing is running"]);
+  const parts = [
+    `${number(running)} of ${count(listeners.length, "listener")} running`,
+    count(flows.length, "flow"),
+    count(nodes.length, "node"),
+  ];
+  const text = h("div", h("h1", words), h("p", parts.join(" · ")));
+  return h("div.verdict", { class: tone }, icon(picture), text);
+}
+
+function figures({ listeners, flows }) {
+  const jobs = (status) => sum(flows.map((flow) => flow.jobs[status]));
+  const figure = (label, value) => h("div", h("dt", label), h("dd.number", number(value)));
+  return h(
+    "dl.figures",
+    figure("Arrived in 24 h", sum(listeners.flatMap((listener) => listener.arrivals))),
+    figure("Files held", sum(listeners.map((listener) => listener.held))),
+    figure("Jobs waiting", jobs("ready")),
+    figure("Jobs failed", jobs("failed")),
+  );
+}
+
+function openAlerts(overview) {
+  const { alerts, open_alerts: total } = overview;
+  if (!total) return null;
+  const all = link(total > MOST_ALERTS ? `All ${number(total)} alerts` : "All alerts", "alerts");
+  return card("Open alerts", all, alertList(alerts.slice(0, MOST_ALERTS), overview));
+}

@@ -1,0 +1,41 @@
+import { h } from "../core/dom.js";
+import { capital, duration } from "../core/format.js";
+import { ago, link, note, prose, status } from "./basics.js";
+
+export const ALERT_KINDS = {
+  source_down: "Source down",
+  job_failed: "Job failed",
+  missing: "Missing",
+  incomplete: "Incomplete set",
+  stuck: "Stuck",
+};
+
+export function alertList(alerts, overview, { isWhole = false } = {}) {
+  const row = (alert) =>
+    h(
+      "li.alert",
+      { key: alert.id },
+      status(toneOf(alert), ALERT_KINDS[alert.kind] ?? alert.kind),
+      h("p", { class: !isWhole && "clipped" }, h("strong", alert.about), " ", message(alert)),
+      h("span.muted", ago(alert.raised), alert.resolved && note(`over after ${lasted(alert)}`)),
+      h("span", nextStep(alert, overview)),
+    );
+  return h("ul.rows", alerts.map(row));
+}
+
+function toneOf({ kind, resolved }) {
+  if (resolved) return "idle";
+  return kind === "source_down" || kind === "job_failed" ? "bad" : "warn";
+}
+
+const message = (alert) => prose(capital(alert.message));
+const lasted = (alert) => duration((Date.parse(alert.resolved) - Date.parse(alert.raised)) / 1000);
+
+function nextStep({ kind, about, key }, { listeners }) {
+  if (kind === "missing") return link("See deliveries", "deliveries", { q: about });
+  if (/^[0-9a-f]{20}$/.test(key)) return link("Open the job", `jobs/${key}`);
+  if (!listeners.some(({ name }) => name === about))
+    return link("See jobs", "jobs", { flow: about });
+  if (kind === "stuck" && key) return link("Ask why", "why", { listener: about, path: key });
+  return link("See the listener", "", { q: about });
+}

@@ -1,0 +1,30 @@
+// How jobs and their steps are doing, in words and tones.
+
+import { duration, now } from "../core/format.js";
+
+export const JOB_STATUSES = {
+  new: ["warn", "Gathering"],
+  ready: ["idle", "Waiting"],
+  running: ["busy", "Running"],
+  succeeded: ["good", "Succeeded"],
+  failed: ["bad", "Failed"],
+  cancelled: ["idle", "Cancelled"],
+};
+
+/** Of a job or a step, in milliseconds. What has not finished lasts until now. */
+export function interval({ started, finished }) {
+  return [Date.parse(started), finished ? Date.parse(finished) : now()];
+}
+
+export function took(work) {
+  if (!work.started || !(work.finished || work.status === "running")) return null;
+  const [start, end] = interval(work);
+  return duration((end - start) / 1000);
+}
+
+export function subjectOf({ files, key, origin }) {
+  const values = Object.values(key);
+  if (values.length) return `Set ${values.join(" · ")}`;
+  if (!files.length) return origin === "schedule" ? "Scheduled run" : "Run without files";
+  return files[0].path + (files.length > 1 ? ` and ${files.length - 1} more` : "");
+}

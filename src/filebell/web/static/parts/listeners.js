@@ -1,0 +1,98 @@
+// The overview's listeners: those in trouble first, a page at a time.
+
+import { h } from "../core/dom.js";
+import { count, number, visible } from "../core/format.js";
+import { act, iconButton, pauseButton } from "./actions.js";
+import { arrivalsChart } from "./arrivals.js";
+import { ago, ahead, card, code, empty, link, nothing, plainLink, status } from "./basics.js";
+import { filters, input, noMatch, segments } from "./filters.js";
+import { paged, table } from "./lists.js";
+
+const STOPPED = {
+  paused: ["idle", "Paused"],
+  disabled: ["idle", "Disabled"],
+  scheduled: ["idle", "Off schedule"],
+  ended: ["idle", "Ended"],
+  met: ["idle", "Met"],
+  failed: ["bad", "Gave up"],
+  stopped: ["warn", "On no node"],
+};
+
+function health(listener) {
+  if (listener.status !== "running") return STOPPED[listener.status] ?? ["idle", listener.status];
+  if (listener.health === "failing") return ["bad", "Failing"];
+  if (Object.keys(listener.unreadable).length) return ["warn", "Partly read"];
+  if (listener.open_alerts) return ["warn", count(listener.open_alerts, "alert")];
+  return listener.health === "ok" ? ["good", "Healthy"] : ["busy", "Not scanned"];
+}
+
+const urgency = (listener) => ({ bad: 2, warn: 1 })[health(listener)[0]] ?? 0;
+export const needsAttention = (listener) => urgency(listener) > 0;
+
+const GROUPS = [
+  ["", "All", () => true],
+  ["trouble", "In trouble", needsAttention],
+  ["holding", "Holding", (listener) => listener.held > 0],
+  ["stopped", "Stopped", (listener) => listener.status !== "running"],
+];
+
+export function matches(item, text = "") {
+  const words = [item.name, item.url, item.description, item.node, ...item.tags];
+  return words.join("\n").toLowerCase().includes(text.trim().toLowerCase());
+}
+
+export function listenersCard({ listeners, can_act: canAct }, query) {
+  if (!listeners.length) return card("Listeners", null, noListeners());
+  const found = listeners.filter((listener) => matches(listener, query.q));
+  const [, , isInGroup] = GROUPS.find(([name]) => name === query.show) ?? GROUPS[0];
+  const sorted = found.filter(isInGroup).sort((a, b) => urgency(b) - urgency(a));
+  const [rows, pager] = paged(sorted, query, "page", 20);
+  const groups = GROUPS.map(([name, label, has]) => [name, label, found.filter(has).length]);
+  const tools = filters(
+    segments(query, "show", "Which listeners", groups),
+    input(query, "q", { placeholder: "Name, tag or location", "aria-label": "Find a listener" }),
+  );
+  const columns = canAct ? [...COLUMNS, ["Actions", "actions", actions]] : COLUMNS;
+  const list = rows.length ? table(columns, rows, (row) => row.name) : noMatch("listeners", "");
+  return card("Listeners", tools, list, pager);
+}
+
+export const noListeners = () =>
+  empty(
+    "No listeners yet",
+    ["Add a ", code("[listeners.NAME]"), " table with a ", code("url"), " to the config, "],
+    "and send the service SIGHUP.",
+  );
+
+const COLUMNS = [
+  ["Listener", "lead", identity],
+  ["Health", "medium", (listener) => status(...health(listener))],
+  ["Last scan", "medium", (listener) => ago(listener.last_scan)],
+  ["Next scan", "medium", (listener) => h("span.muted", ahead(listener.next_scan))],
+  ["Held", "narrow", held],
+  ["Arrivals in 24 h", "chart", (listener) => arrivalsChart(listener.arrivals)],
+];
+
+function identity({ name, description, url, error, unreadable }) {
+  const unread = Object.entries(unreadable).map(([path, why]) => `Cannot read ${path}: ${why}`);
+  const trouble = visible(error ?? unread.join("; "));
+  return [
+    plainLink(name, "transfers", { listener: name }),
+    h("span.note.one-line", { title: url }, description || visible(url)),
+    trouble && h("span.note.toned.bad.clipped", { title: trouble }, trouble),
+  ];
+}
+
+function held({ name, held: amount }) {
+  return amount ? link(number(amount), "why", { listener: name }) : nothing();
+}
+
+function actions({ name, status: standing }) {
+  if (standing === "disabled" || standing === "ended") return null;
+  const scan = () => act(["listeners", name, "scan"], `${name} is asked to scan.`);
+  return h(
+    "div.buttons",
+    standing === "running" && iconButton("again", `Scan ${name} now`, scan),
+    pauseButton("listeners", name, ["paused", "met", "failed"].includes(standing)),
+  );
+}
