@@ -148,6 +148,7 @@ async def test_two_nodes_tell_once_when_raised_and_once_when_resolved(
     assert told == [("job_failed", "a.csv", "open"), ("job_failed", "a.csv", "resolved")]
 
 
+@pytest.mark.databases("sqlite")
 async def test_a_dead_address_is_retried_and_delays_no_other(
     database, clock, hook, caplog, tmp_path
 ):

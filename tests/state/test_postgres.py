@@ -6,12 +6,13 @@ import sys
 import threading
 import time
 from contextlib import AsyncExitStack
+from random import Random
 
 import anyio
 import psycopg
 import pytest
 
-from filebell.model.errors import ConfigError, StateError, StateUnavailable
+from filebell.model.errors import Busy, ConfigError, StateError, StateUnavailable
 from filebell.model.files import FileInfo, Stamp
 from filebell.state import events, flows, listeners, migrations, nodes
 from filebell.state.database import backend_for, open_state
@@ -19,6 +20,7 @@ from filebell.state.schema import metadata
 from filebell.state.sql import announce
 from tests.support.clock import eventually
 from tests.support.commands import filebell
+from tests.support.flows import Gate, nothing, open_shop, running
 from tests.support.states import run_sql
 
 pytestmark = [pytest.mark.anyio, pytest.mark.databases("postgres")]
@@ -77,6 +79,34 @@ def test_partial_indexes_keep_their_conditions(state_address):
     partial = {i.name for i in indexes if i.dialect_options["sqlite"]["where"] is not None}
     made = run_sql(state_address, "SELECT indexname FROM pg_indexes WHERE indexdef ~ ' WHERE '")
     assert {name for (name,) in made} == partial > {"alerts_open"}
+
+
+async def test_a_path_too_long_for_an_index_is_skipped_with_a_warning(database, tmp_path, caplog):
+    longest, too_long = (
+        "/".join(Random(n).randbytes(99).hex() for n in range(m)) for m in (10, 16)
+    )
+    async with open_shop(database, tmp_path) as shop:
+        flow = await shop.flow(nothing)
+        await shop.drop(longest, too_long + "x")
+        assert [job.file.path for job in await flow.run_due()] == [longest]
+    assert "paths of up to 2000 bytes" in caplog.text
+
+
+async def test_a_node_that_wakes_up_late_changes_nothing(database, other, state_address, tmp_path):
+    gate = Gate()
+    async with open_shop(database, tmp_path) as late, running(await late.flow(gate.hold)):
+        await late.drop("a.csv")
+        await eventually(lambda: gate.inside)
+        run_sql(state_address, "DELETE FROM nodes")
+        async with open_shop(other, tmp_path) as heir:
+            with pytest.raises(Busy):
+                await late.drop("b.csv")
+            [job] = await (await heir.flow({"run": ["false"]})).run_due()
+            await eventually(lambda: not gate.inside)
+            gate.open()
+    [stored] = await heir.jobs()
+    assert (stored.id, stored.status, stored.attempt) == (job.id, "failed", 2)
+    assert await other.read(events.last_seq) == 1
 
 
 async def test_a_number_that_json_lacks_is_stored_as_null(database):

@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, select
 
 from filebell.state import nodes
 from filebell.state.alerts import RECORDS, AlertRecord
-from filebell.state.schema.alerts import alerts, deliveries, recipients
+from filebell.state.schema.alerts import IS_UNROUTED, alerts, deliveries, recipients
 from filebell.state.sql import Txn, announce, upsert
 
 TOPIC = "deliveries"
@@ -17,7 +17,6 @@ TOPIC = "deliveries"
 RAISED, RESOLVED = 1, 2
 
 _IS_OWED = deliveries.c.told < deliveries.c.owed
-_IS_UNROUTED = alerts.c.is_routed.is_(False)
 _ONE = deliveries.update().where(
     deliveries.c.alert == bindparam("of"), deliveries.c.recipient == bindparam("to")
 )
@@ -41,7 +40,7 @@ class News(NamedTuple):
 
 def unrouted(txn: Txn) -> set[str]:
     """The listeners and flows that have news for which no recipients have been chosen."""
-    return set(txn.scalars(select(alerts.c.about).where(_IS_UNROUTED).distinct()))
+    return set(txn.scalars(select(alerts.c.about).where(IS_UNROUTED).distinct()))
 
 
 def owed(txn: Txn) -> set[tuple[str, str]]:
@@ -54,7 +53,7 @@ def owed(txn: Txn) -> set[tuple[str, str]]:
 def route(txn: Txn, audiences: Mapping[str, Collection[str]], limit: int) -> None:
     """Owe the news of each listener or flow to these recipients."""
     for about, audience in sorted(audiences.items()):
-        query = select(alerts.c.id, alerts.c.resolved_at).where(_IS_UNROUTED)
+        query = select(alerts.c.id, alerts.c.resolved_at).where(IS_UNROUTED)
         query = query.where(alerts.c.about == about).order_by(alerts.c.id).limit(limit)
         found = txn.execute(query.with_for_update()).all()
         stages = {id_: RAISED if resolved is None else RESOLVED for id_, resolved in found}

@@ -1,6 +1,6 @@
 """Alerts, who has been told of them, and the deadlines that raise some of them."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text, literal_column
 
 from filebell.state.schema.base import AnyText, Serial, Time, metadata, partial_index
 
@@ -28,7 +28,9 @@ Index(
     unique=True,
     sqlite_where=_alert.resolved_at.is_(None),
 )
-partial_index("alerts_unrouted", _alert.about, _alert.id, where=_alert.is_routed.is_(False))
+# Spelled so that the one text in the migration suits both databases.
+IS_UNROUTED = _alert.is_routed.is_(literal_column("false"))
+partial_index("alerts_unrouted", _alert.about, _alert.id, where=IS_UNROUTED)
 partial_index("alerts_resolved", _alert.resolved_at, where=_alert.resolved_at.is_not(None))
 
 # An address may hold a secret, so these two tables know it only by a digest.

@@ -39,7 +39,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("resolved_at IS NOT NULL"),
     )
     op.create_index(
-        "alerts_unrouted", "alerts", ["about", "id"], sqlite_where=sa.text("is_routed IS 0")
+        "alerts_unrouted", "alerts", ["about", "id"], sqlite_where=sa.text("is_routed IS false")
     )
     op.create_table(
         "deadlines",
