@@ -55,6 +55,14 @@ def upgrade() -> None:
     )
     op.create_index("deadlines_by_due", "deadlines", ["due"])
     op.create_table(
+        "definitions",
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", ANY_TEXT, nullable=False),
+        sa.Column("keys", sa.JSON(), nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "name"),
+    )
+    op.create_table(
         "deliveries",
         sa.Column("alert", sa.BigInteger(), nullable=False),
         sa.Column("recipient", sa.Text(), nullable=False),
@@ -102,6 +110,15 @@ def upgrade() -> None:
         sqlite_where=sa.text("hold IS NOT NULL"),
     )
     op.create_table(
+        "event_counts",
+        sa.Column("listener", ANY_TEXT, nullable=False),
+        sa.Column("hour", sa.BigInteger(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("listener", "hour", "kind"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "events",
         sa.Column("seq", SERIAL, nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -122,6 +139,7 @@ def upgrade() -> None:
     )
     op.create_index("events_by_listener", "events", ["listener", "seq"])
     op.create_index("events_by_path", "events", ["listener", "path"])
+    op.create_index("events_by_time", "events", ["time", "seq"])
     op.create_table(
         "expectations",
         sa.Column("scope", sa.Text(), nullable=False),
@@ -142,6 +160,9 @@ def upgrade() -> None:
         sa.Column("succeeded_jobs", sa.BigInteger(), nullable=False),
         sa.Column("failed_jobs", sa.BigInteger(), nullable=False),
         sa.Column("cancelled_jobs", sa.BigInteger(), nullable=False),
+        sa.Column("succeeded_ever", sa.BigInteger(), nullable=False),
+        sa.Column("failed_ever", sa.BigInteger(), nullable=False),
+        sa.Column("cancelled_ever", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
@@ -247,6 +268,7 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("error", ANY_TEXT, nullable=True),
         sa.Column("unreadable", sa.JSON(), nullable=True),
+        sa.Column("failed_scans", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
@@ -285,6 +307,12 @@ def upgrade() -> None:
         sa.Column("is_intact", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("snapshot", "digest"),
         sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "pruned_events",
+        sa.Column("listener", ANY_TEXT, nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("listener"),
     )
     op.create_table(
         "receipts",
