@@ -1,4 +1,4 @@
-import { queryString } from "./route.js";
+import { queryString } from "./query.js";
 import { token } from "./token.js";
 
 const PATIENCE = 30_000;

@@ -1,15 +1,11 @@
 // The page and its filters are in the fragment, `#/jobs?status=failed`, so any view can be linked.
 
+import { parseQuery, queryString } from "./query.js";
+
 export function currentRoute() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
   const [page, id] = path.split("/");
-  return { path, page, id, query: Object.fromEntries(new URLSearchParams(query)) };
-}
-
-/** Leaves out what is empty. */
-export function queryString(query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value || value === 0);
-  return given.length ? `?${new URLSearchParams(given)}` : "";
+  return { path, page, id, query: parseQuery(query) };
 }
 
 export const href = (path, query) => `#/${path}${queryString(query)}`;

@@ -6,6 +6,7 @@ import { PAGE_SIZE, cursorPager, table } from "../parts/lists.js";
 
 export const title = "Transfers";
 
+const MOST_REQUESTS = 20;
 const TONES = { arrived: "good", updated: "busy", deleted: "idle" };
 const KINDS = [["", "Any kind"], ...Object.keys(TONES).map((kind) => [kind, capital(kind)])];
 const PERIODS = [
@@ -21,8 +22,19 @@ const instant = (local) => (local ? new Date(local).toJSON() : null);
 export function load({ query: { name, listener, kind, period, from, to, cursor } }) {
   const times =
     period === "custom" ? { since: instant(from), until: instant(to) } : { since: period };
-  const page = { order: "newest", limit: PAGE_SIZE, cursor };
-  return get("events", { name: name?.trim(), listener, kind, ...times, ...page });
+  return search({ name: name?.trim(), listener, kind, ...times, order: "newest" }, cursor);
+}
+
+/** One request looks through only a stretch of the log, so a rare name takes several. */
+async function search(wanted, next) {
+  const items = [];
+  for (let round = 0; round < MOST_REQUESTS; round += 1) {
+    const page = await get("events", { ...wanted, cursor: next, limit: PAGE_SIZE - items.length });
+    items.push(...page.items);
+    next = page.next;
+    if (!next || items.length === PAGE_SIZE) break;
+  }
+  return { items, next };
 }
 
 const COLUMNS = [
@@ -55,12 +67,13 @@ export function view({ overview, query, data, problem }) {
       "Every file that arrived, changed or vanished. Choose one to see what became of it.",
     ),
     problem,
-    card(null, tools, data && [list(data.items, query), cursorPager(data, query)]),
+    card(null, tools, data && [list(data, query), cursorPager(data, query)]),
   ];
 }
 
-function list(events, query) {
+function list({ items: events, next }, query) {
   if (events.length) return table(COLUMNS, events, (event) => event.id);
+  if (next) return empty("Nothing in this stretch of the log", "Choose Older to search on.");
   const ask = link("ask why it was not picked up", "why", {
     listener: query.listener,
     path: query.name,

@@ -32,7 +32,7 @@ const message = (alert) => prose(capital(alert.message));
 const lasted = (alert) => duration((Date.parse(alert.resolved) - Date.parse(alert.raised)) / 1000);
 
 function nextStep({ kind, about, key }, { listeners }) {
-  if (kind === "missing") return link("See deliveries", "deliveries", { q: about });
+  if (kind === "missing") return link("See deliveries", "deliveries", { about });
   if (/^[0-9a-f]{20}$/.test(key)) return link("Open the job", `jobs/${key}`);
   if (!listeners.some(({ name }) => name === about))
     return link("See jobs", "jobs", { flow: about });

@@ -15,6 +15,7 @@ const STOPPED = {
   paused: ["idle", "Paused"],
   disabled: ["idle", "Disabled"],
   stopped: ["warn", "On no node"],
+  invalid: ["bad", "Invalid"],
 };
 
 function health(flow) {
@@ -54,9 +55,13 @@ const COLUMNS = [
   ["Failed", "narrow number", (flow) => jobs(flow, "failed", "toned bad")],
 ];
 
-function identity({ name, description, listener }) {
+function identity({ name, description, listener, problem }) {
   const source = listener.length ? `From ${listener.join(", ")}` : "Without a listener";
-  return [plainLink(name, "jobs", { flow: name }), h("span.note.one-line", description || source)];
+  return [
+    plainLink(name, "jobs", { flow: name }),
+    h("span.note.one-line", description || source),
+    problem && h("span.note.toned.bad.clipped", problem),
+  ];
 }
 
 function jobs({ name, jobs: counts }, state, look = "plain") {
@@ -71,5 +76,8 @@ function backlogAge({ backlog_since: since }) {
 }
 
 function actions({ name, status: standing, paused }) {
-  return standing !== "disabled" && h("div.buttons", pauseButton("flows", name, paused));
+  return (
+    !["disabled", "invalid"].includes(standing) &&
+    h("div.buttons", pauseButton("flows", name, paused))
+  );
 }

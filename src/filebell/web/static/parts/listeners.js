@@ -16,6 +16,7 @@ const STOPPED = {
   met: ["idle", "Met"],
   failed: ["bad", "Gave up"],
   stopped: ["warn", "On no node"],
+  invalid: ["bad", "Invalid"],
 };
 
 function health(listener) {
@@ -73,9 +74,9 @@ const COLUMNS = [
   ["Arrivals in 24 h", "chart", (listener) => arrivalsChart(listener.arrivals)],
 ];
 
-function identity({ name, description, url, error, unreadable }) {
+function identity({ name, description, url, problem, error, unreadable }) {
   const unread = Object.entries(unreadable).map(([path, why]) => `Cannot read ${path}: ${why}`);
-  const trouble = visible(error ?? unread.join("; "));
+  const trouble = visible(problem ?? error ?? unread.join("; "));
   return [
     plainLink(name, "transfers", { listener: name }),
     h("span.note.one-line", { title: url }, description || visible(url)),
@@ -88,7 +89,7 @@ function held({ name, held: amount }) {
 }
 
 function actions({ name, status: standing }) {
-  if (standing === "disabled" || standing === "ended") return null;
+  if (["disabled", "ended", "invalid"].includes(standing)) return null;
   const scan = () => act(["listeners", name, "scan"], `${name} is asked to scan.`);
   return h(
     "div.buttons",

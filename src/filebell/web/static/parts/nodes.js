@@ -11,16 +11,16 @@ export function nodesCard(nodes) {
   return card("Nodes", null, nodes.length ? h("ul.rows", nodes.map(row)) : none);
 }
 
-function row({ name, host, pid, labels, started, listeners, jobs }) {
+function row({ name, host, pid, labels, started, listeners }) {
   const more = listeners.length - MOST_NAMES;
-  const holds = [count(listeners.length, "listener"), jobs?.length && count(jobs.length, "job")];
+
   return h(
     "li.node",
     { key: name },
     h(
       "div",
       h("strong", { title: name }, host),
-      h("span.muted", ` holds ${holds.filter(Boolean).join(" and ")}`),
+      h("span.muted", ` holds ${count(listeners.length, "listener")}`),
       note(
         `Process ${pid}, started `,
         ago(started),
