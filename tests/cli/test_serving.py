@@ -97,6 +97,14 @@ def test_operating_without_a_running_service(site):
     assert "did you mean 'load'" in filebell("pause", "laod", cwd=site.folder, status=2).stderr
 
 
+def test_with_a_broken_config_the_state_can_still_be_operated(site):
+    site("run", "--once")
+    site.configure(CONFIG + "retrys = 1")
+    assert "give --state DB" in filebell("pause", "load", cwd=site.folder, status=2).stderr
+    site("pause", "load", "--state", "filebell.db")
+    assert site("status", "load", "--state", "filebell.db")[0]["status"] == "paused"
+
+
 def test_reload_pause_and_drain_under_systemd(site):
     def told(word):
         until(lambda: word in systemd.recv(1000).decode())

@@ -85,6 +85,13 @@ def test_on_a_terminal_output_is_coloured(store):
     os.close(theirs)
 
 
+def test_a_state_inside_the_source_is_not_reported(store):
+    store.put("s.db-2026.csv")
+    flags = ("--state", "s.db", "--once", "--existing", "--json", *QUICK)
+    found = objects(filebell("watch", ".", *flags, cwd=store.root))
+    assert [event["file"]["name"] for event in found] == ["s.db-2026.csv"]
+
+
 def test_a_second_watch_is_refused_until_the_first_is_dead(store, tmp_path):
     command = ("watch", store.url, "--state", tmp_path / "s.db")
     with running(*command) as first:

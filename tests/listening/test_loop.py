@@ -166,8 +166,8 @@ async def test_past_inotifys_limit_it_says_so_and_polls(database, store, monkeyp
         assert await rig.scan() == ["arrived a"]
 
 
-@pytest.fixture
-def share(tmp_path, store):
+@pytest.fixture(params=["another device", "the same device"])
+def share(request, tmp_path, store):
     """Mounts a share of 100 files on a folder, and unmounts it."""
 
     def run(*command):
@@ -175,7 +175,8 @@ def share(tmp_path, store):
 
     server = tmp_path / "server"
     server.mkdir()
-    if not run("mount", "-t", "tmpfs", "none", server):
+    kind = ("-t", "tmpfs", "none") if request.param == "another device" else ("--bind", server)
+    if not run("mount", *kind, server):
         pytest.skip("this user may not mount")
     for number in range(100):
         (server / str(number)).touch()

@@ -163,6 +163,19 @@ async def test_a_changed_file_needs_a_changed_indicator(database, store, templat
         assert await rig.scan(after=1) == ["updated a.csv"]
 
 
+async def test_an_indicator_left_behind_does_not_release_the_next_file(database, store):
+    async with listening(database, store, indicator="{name}.done") as rig:
+        store.put("a")
+        store.put("a.done")
+        assert await rig.scan() == ["arrived a"]
+        store.delete("a")
+        assert await rig.scan(after=1) == ["deleted a"]
+        store.put("a", b"half")
+        assert await rig.scan(after=1) == []
+        store.put("a.done", b"anew")
+        assert await rig.scan(after=1) == ["arrived a"]
+
+
 async def test_a_file_is_looked_at_again_after_its_indicator_was_seen(database, store):
     async with listening(database, store, indicator="{name}.done") as rig:
         store.put("a", b"half")

@@ -42,6 +42,12 @@ class Mounts:
             path = os.path.dirname(path)
         return table.get(path, Mount("/", ""))
 
+    def below(self, root: str) -> set[str]:
+        """The mount points below a folder, by their paths there. It finds bind mounts too, which
+        may be on the same device as their parents."""
+        start = os.path.join(os.path.realpath(root), "")
+        return {point.removeprefix(start) for point in self.table() if point.startswith(start)}
+
     def has_lasting_inodes(self, device: int, path: str) -> bool:
         if device not in self._lasting_inodes:
             self._lasting_inodes[device] = self.holding(path).kind.startswith(_LASTING_INODES)

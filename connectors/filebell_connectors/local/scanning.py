@@ -39,7 +39,8 @@ class Roots:
     def verify_sub_mounts(self, root: str, memo: dict[str, Any]) -> None:
         for folder in memo.get(SUB_MOUNTS, ()):
             path = join_path(root, folder)
-            if os.stat(path).st_dev == os.stat(os.path.dirname(path)).st_dev:
+            is_same_device = os.stat(path).st_dev == os.stat(os.path.dirname(path)).st_dev
+            if is_same_device and folder not in self._mounts.below(root):
                 raise Missing(f"{path} is no longer mounted")
 
 

@@ -4,6 +4,7 @@ is named as unreadable: only what has really gone is left out."""
 import errno
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from stat import S_ISDIR, S_ISREG
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from filebell_connectors.local.glimpse import Glimpse
 from filebell_connectors.local.mounts import Mounts
 
 SUB_MOUNTS = "mounts"
-"""The memo's key for sub-folders that lie on another device than their parents."""
+"""The memo's key for sub-folders that are mounts, or links to other devices."""
 
 Row = tuple[str, int, int, int]
 """Name, size, modification time in nanoseconds, inode."""
@@ -35,6 +36,10 @@ class Walk:
         self.sub_mounts: list[str] = []
         self.root: Identity | None = None
         self.glimpse = Glimpse()
+
+    @cached_property
+    def _mount_points(self) -> set[str]:
+        return self._mounts.below(self._listing.root)
 
     def pages(self) -> Iterator[Page | None]:
         """None follows each folder, so that the caller can stop between empty ones too."""
@@ -88,7 +93,7 @@ class Walk:
             return False
         elif len(above) > DEEPEST_FOLDER:
             return self._keep(folder, f"it lies more than {DEEPEST_FOLDER} folders deep")
-        elif identity[0] != above[-1][0]:
+        elif identity[0] != above[-1][0] or folder in self._mount_points:
             self.sub_mounts.append(folder)
         elif folder in self._were_mounts:
             return self._keep(folder, "it is no longer mounted; mount it, or remove the folder")

@@ -34,7 +34,7 @@ def operate(
 
     from filebell.cli.logs import log_to_stderr
     from filebell.cli.running import run
-    from filebell.service.config import Config, load_config
+    from filebell.service.config import Config, InvalidConfig, load_config
     from filebell.service.operations import open_operations
     from filebell.state.database import backend_for
 
@@ -44,7 +44,10 @@ def operate(
     if state and not config:
         loaded = Config(None, os.getcwd(), state)
     else:
-        loaded = load_config(config or DEFAULT_CONFIG)
+        try:
+            loaded = load_config(config or DEFAULT_CONFIG)
+        except InvalidConfig as error:
+            raise ConfigError(f"{error}\nto do without the config, give --state DB") from None
         loaded = replace(loaded, state=state or loaded.state)
 
     async def act() -> T:

@@ -143,6 +143,12 @@ def spent(indicator: Entry, now: float) -> Entry:
     return indicator._replace(hold="spent", held_since=indicator.held_since or now)
 
 
+def outlived(indicator: Entry, deleted: Entry) -> Entry:
+    """An indicator that is left behind by its file must not release the next of that name."""
+    is_its_own = indicator.since == deleted.released_by
+    return indicator._replace(released_by=indicator.since) if is_its_own else indicator
+
+
 def stale(entry: Entry, look: Look) -> Entry:
     """A job did not find the reported version: whatever is there next is an update."""
     assert entry.reported
@@ -151,7 +157,8 @@ def stale(entry: Entry, look: Look) -> Entry:
 
 
 def _releases(indicator: Entry, entry: Entry, conditions: Conditions) -> bool:
-    is_used_up = conditions.needs_own_indicator and indicator.since == entry.released_by
+    used = (entry.released_by, indicator.released_by)
+    is_used_up = conditions.needs_own_indicator and indicator.since in used
     return indicator.reported == indicator.stamp and not is_used_up
 
 

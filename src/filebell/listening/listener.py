@@ -56,6 +56,7 @@ class Listener:
         self._rested_at = 0.0
         self._is_idle = False
         self._is_stopping = False
+        self._is_local_disk, self._is_notified = traits.is_local_disk, False
         self._hints_restart = Wakeup(self._clock)
 
     @property
@@ -165,6 +166,7 @@ class Listener:
     async def _keep_hints_flowing(self, started: Callable[[], None]) -> None:
         def notify(paths: Collection[str] | None) -> None:
             started()
+            self._is_notified = self._is_local_disk
             self.hint(paths)
 
         async def follow() -> None:
@@ -174,6 +176,7 @@ class Listener:
                 await self._connector.hints(scope, self.spec.rules.queue, notify)
             except Exception as error:
                 log.warning("%s: no hints, only polling: %s", self.spec.name, describe(error))
+            self._is_notified = False
             started()
 
         while True:  # After an outage, what was being watched may be gone.
@@ -185,15 +188,20 @@ class Listener:
     async def _look(self) -> None:
         hinted, self._hinted, self._has_takings = self._hinted, set(), False
         self._is_idle = False
-        if not await self.scanner.look(hinted):
+        if not await self._try_look(hinted):
             await self._clock.sleep_until(self._rested_at)
             await self.scan()
+
+    async def _try_look(self, hinted: Collection[str] = ()) -> bool:
+        # Only a scan, or the kernel, tells of a set's further files.
+        needs_scan = self.spec.feeds_sets and not self._is_notified
+        return not needs_scan and await self.scanner.look(hinted)
 
     async def finish_due(self) -> None:
         """Do what is due now: indicators, then their files, then the indicators' removal."""
         for _ in range(3):
             is_due = self.scanner.next_due <= self._clock.now()
-            if self.scanner.needs_scan or (is_due and not await self.scanner.look()):
+            if self.scanner.needs_scan or (is_due and not await self._try_look()):
                 await self.scan()
 
     def _scan_soon(self) -> None:

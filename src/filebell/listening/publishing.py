@@ -78,6 +78,8 @@ class Publisher:
                 edits.replace(indicator, deciding.spent(indicator, self.look.ended))
             else:
                 after = deciding.spent(after, self.look.ended)
+        if indicator and kind == "deleted":
+            edits.replace(indicator, deciding.outlived(indicator, before))
         edits.replace(before, after)
         if kind is None:
             return None

@@ -1,5 +1,6 @@
 """What one listener is to watch, and by which rules."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -21,6 +22,10 @@ class ListenerSpec:
     rules: Rules
     hidden: tuple[str, ...] = ()
     """Folders below the source that are never scanned, because filebell moves files there."""
+    feeds_sets: bool = False
+    """A file is reported only once all that lies beside it is known."""
+    state_file: str | None = None
+    """Where the state lies, if it is below the source. Reporting it would never end."""
 
     @classmethod
     def parse(
@@ -50,6 +55,12 @@ class ListenerSpec:
         only = self.with_rules(pattern=pattern, recursive=False, follow_links=True)
         return replace(only, location=self.location.parent)
 
+    def beside_state(self, state: str | os.PathLike[str] | None) -> Self:
+        if state is None or "://" in os.fspath(state) or not self.location.is_local:
+            return self
+        root, file = (os.path.realpath(os.path.expanduser(p)) for p in (self.location.path, state))
+        return replace(self, state_file=Location("file", file).path_below(Location("file", root)))
+
     def with_rules(self, **rules: object) -> Self:
         """The values must be as `Rules` holds them: they are not checked."""
         return replace(self, rules=self.rules.model_copy(update=rules))
@@ -63,4 +74,4 @@ class ListenerSpec:
         return self.rules.interval or traits.interval
 
     def selection(self, now: float) -> Selection:
-        return Selection(self.rules, self.hidden, now)
+        return Selection(self.rules, self.hidden, now, self.state_file)

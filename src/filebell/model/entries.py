@@ -31,7 +31,8 @@ class Entry(NamedTuple):
     """The key that ties a file to its indicator; both have it."""
     is_indicator: bool = False
     released_by: float | None = None
-    """The `since` of the indicator that released the reported version."""
+    """The `since` of the indicator that released the reported version. An indicator holds its
+    own `since` here once the file that it released has been deleted."""
 
     @property
     def is_present(self) -> bool:

@@ -19,6 +19,7 @@ from filebell.model.wildcards import (
 )
 
 _MOST_PREFIXES = 16
+_STATE_SUFFIX = re.compile(r"(-wal|-shm|-journal|-node-[0-9a-f]+|\.token)\Z")
 # A partial match cannot be trusted where an expression looks around.
 _LOOKS_AROUND = re.compile(r"\(\?(?!P<|:)|\\[bBmMzZ]|\$.")
 
@@ -32,8 +33,15 @@ _UNGATED = Role()
 
 
 class Selection:
-    def __init__(self, rules: SelectionRules, hidden: Sequence[str], now: float) -> None:
+    def __init__(
+        self,
+        rules: SelectionRules,
+        hidden: Sequence[str],
+        now: float,
+        state_file: str | None = None,
+    ) -> None:
         self.rules = rules
+        self._state_file = state_file
         self._hidden = tuple(hidden)
         self._partitions = rules.partitions.folders(now) if rules.partitions else None
         patterns = rules.pattern
@@ -86,6 +94,8 @@ class Selection:
             return reason
         if path == self.rules.sentinel:
             return "is the sentinel, which is never reported"
+        if self._state_file and _STATE_SUFFIX.sub("", path) == self._state_file:
+            return "belongs to filebell's own state"
         if self.rules.folders and any(f"{h}/".startswith(f"{path}/") for h in self._hidden):
             return "holds a folder that filebell moves files to"
         excluded = self._excluded_folders if self.rules.folders else self._excluded

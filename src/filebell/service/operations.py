@@ -51,7 +51,7 @@ class Operations:
 
     async def scan(self, listener: str, paths: Sequence[str] | None = None) -> None:
         """Have it scan now, or look at just these paths below its source."""
-        require_name("listener", listener, self.config.listeners)
+        require_name("listener", listener, (await self._names())["listener"])
         for path in paths or ():
             if not is_plain_path(path):
                 raise ConfigError(f"{path!r} is not a path below the source")
@@ -59,9 +59,8 @@ class Operations:
 
     async def set_paused(self, name: str, is_paused: bool, kind: str | None = None) -> list[str]:
         """Pause or resume the listener, the flow, or both, of this name; gives which."""
-        config, now = self.config, self._now
-        known: dict[str, Collection[str]] = {"listener": config.listeners, "flow": config.flows}
-        names = known[kind] if kind else [*config.listeners, *config.flows]
+        config, now, known = self.config, self._now, await self._names()
+        names = known[kind] if kind else [*known["listener"], *known["flow"]]
         require_name(kind or "listener or flow", name, names)
         kinds = [each for each in known if name in known[each] and kind in (None, each)]
 
@@ -69,7 +68,8 @@ class Operations:
             if "flow" in kinds:
                 flows.set_paused(txn, name, is_paused)
             if "listener" in kinds:
-                listeners.register(txn, name, config.listeners[name].spec.location.url)
+                if defined := config.listeners.get(name):
+                    listeners.register(txn, name, defined.spec.location.url)
                 if is_paused:
                     listeners.pause(txn, name, now)
                 else:
@@ -105,6 +105,17 @@ class Operations:
         return manual.replay(
             flow, config.flows[flow], around, since, until, pattern, dry_run=dry_run
         )
+
+    async def _names(self) -> dict[str, Collection[str]]:
+        """By kind. Without a config, those that the state knows."""
+        if (config := self.config).listeners or config.flows or config.path:
+            return {"listener": config.listeners, "flow": config.flows}
+        stored_listeners = await self.database.read(listeners.list_all)
+        stored_flows = await self.database.read(flows.list_all)
+        return {
+            "listener": [x.name for x in stored_listeners],
+            "flow": [x.name for x in stored_flows],
+        }
 
     @property
     def _now(self) -> float:

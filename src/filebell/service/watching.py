@@ -91,6 +91,7 @@ async def open_watch(
         raise ConfigError("once and exclude_when_not_running exclude each other; keep one")
     if once and state is None and "existing" not in spec.rules.model_fields_set:
         spec = spec.with_rules(existing=True)
+    spec = spec.beside_state(state)
     # Connect first, so that a bad option or a missing extra leaves the state untouched.
     async with (
         connect(spec.location),

@@ -171,7 +171,7 @@ class _Inquiry:
         flag = join_path(
             entry.path if rules.folders else folder, self._selection.indicator.for_file(name)
         )
-        what = "is there anew or has changed" if entry.released_by else "is there and stable"
+        what = "is there, stable, and new since it last released this name"
         return f"is held until its indicator, {flag}, {what} (indicator = {rules.indicator!r})."
 
     def _passed_over(self) -> str:

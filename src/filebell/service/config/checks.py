@@ -78,4 +78,8 @@ def completed(config: Config) -> Config:
         name: flow if "stuck_after" in flow.model_fields_set else flow.model_copy(update=inherited)
         for name, flow in config.flows.items()
     }
-    return replace(config, flows=flows)
+    listeners = {
+        name: replace(listener, spec=listener.spec.beside_state(config.state))
+        for name, listener in config.listeners.items()
+    }
+    return replace(config, listeners=listeners, flows=flows)
