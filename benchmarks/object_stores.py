@@ -17,7 +17,6 @@ from filebell.sources.connections import connect
 from localservers import environment, programs
 from localservers.network import free_port
 
-PEERS = ("obstore",)
 DELAY_MS = 50
 
 

@@ -1,11 +1,13 @@
 """Ten times the files: time and memory, each size in a process of its own."""
 
 import json
-import shutil
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -54,23 +56,46 @@ def compare(what, counts, small, large):
     ]
 
 
+@contextmanager
+def on_disk(count, per_folder):
+    # In memory where possible: making and removing millions of files takes longer than scanning.
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if has_room(count) else None) as root:
+        fill(root, count // (per_folder or count), per_folder or count)
+        yield root, {}
+
+
+def has_room(count):
+    return os.path.isdir("/dev/shm") and os.statvfs("/dev/shm").f_favail > count * 1.1
+
+
+@contextmanager
+def in_one_prefix(count):
+    from benchmarks.object_stores import stub
+
+    with stub(count, "flat") as endpoint:
+        yield "s3://bench/in", {"endpoint_url": endpoint}
+
+
+SOURCES = {
+    "Local folders": partial(on_disk, per_folder=1000),
+    "One local folder": partial(on_disk, per_folder=None),
+    "One S3 prefix": in_one_prefix,
+}
+
+
 def measure(scale=1.0):
     results = []
     counts = [round(count * scale) for count in (20_000, 200_000, 2_000_000)]
-    for layout in ("in folders", "in one folder"):
+    for layout, source in SOURCES.items():
         arrived, scanned = [], []
-        root = tempfile.mkdtemp()
-        try:
-            for count in counts:
-                fill(root, *((count // 1000, 1000) if layout == "in folders" else (1, count)))
+        for count in counts:
+            with source(count) as (url, options):
                 if count != counts[2]:
-                    arrived.append(in_new_process(arrivals, root, {}, count))
+                    arrived.append(in_new_process(arrivals, url, options, count))
                 if count != counts[0]:
-                    scanned.append(in_new_process(unchanged, root, {}, count))
-        finally:
-            shutil.rmtree(root)
-        results += compare(f"Local arrivals, {layout}", counts[:2], *arrived)
-        results += compare(f"Local, unchanged, {layout}", counts[1:], *scanned)
+                    scanned.append(in_new_process(unchanged, url, options, count))
+        results += compare(f"{layout}, arrivals", counts[:2], *arrived)
+        results += compare(f"{layout}, unchanged", counts[1:], *scanned)
     return results
 
 

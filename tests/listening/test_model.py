@@ -3,12 +3,17 @@
 import random
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
+from urllib.parse import urlencode
 
 import pytest
 
+from benchmarks import s3_stub
 from filebell.listening import ledger, publishing, scan, scanner
 from filebell.model.errors import StoreError, Unavailable
+from filebell.model.locations import parse_location
 from filebell.sources import listing
+from filebell_connectors.objects import pages, plans, ranges
+from tests.support.fake_http import serving
 from tests.support.rig import listening
 from tests.support.stores import on_stores
 
@@ -39,6 +44,40 @@ def failing_after(target, method, calls):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(target, method, counted)
         yield
+
+
+class TinyRanges(s3_stub.Bucket):
+    """An S3 that sends two keys a reply, so that every key is at the edge of some range."""
+
+    url = "s3://bench/in"
+
+    def __init__(self):
+        super().__init__(0, "flat")
+        self.sizes, self.starts = {}, set()
+
+    def render(self, key, shown):
+        return super().render(key, shown).replace("<Size>100", f"<Size>{self.sizes[key]}")
+
+    def put(self, path, data=b""):
+        self.sizes[f"in/{path}"] = len(data)
+        self.control("/_put", {"key": f"in/{path}"})
+
+    def delete(self, path):
+        self.control("/_delete", {"key": f"in/{path}"})
+
+    @contextmanager
+    def failing_from(self, path):
+        self.control("/_deny", {"from": f"in/{path}"})
+        try:
+            yield
+        finally:
+            self.control("/_deny", {})
+
+    def respond(self, request):
+        self.starts.add(request.query.get("start-after"))
+        query = request.query | {"max-keys": min(int(request.query.get("max-keys", 2)), 2)}
+        status, body, headers = self.answer(request.method, f"{request.path}?{urlencode(query)}")
+        return status, headers, body
 
 
 class History:
@@ -86,6 +125,8 @@ class History:
         if hasattr(self.store, "root"):
             (self.store.root / "a").mkdir(exist_ok=True)
             faults.append(lambda: self.store.denied("a"))
+        if isinstance(self.store, TinyRanges):
+            faults += [lambda: self.store.failing_from(self.random.choice(PATHS))] * 2
         if self.store.url.startswith("/"):
             faults.append(self.store.outage)
         with suppress(StoreError), ExitStack() as fault:
@@ -159,3 +200,15 @@ async def test_events_add_up_to_the_local_tree(database, store, seed):
 @pytest.mark.parametrize("seed", range(2))
 async def test_events_add_up_to_the_remote_tree(database, store, seed):
     await run_history(database, store, seed, steps=150)
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_events_add_up_across_the_edges_of_ranges(database, monkeypatch, seed):
+    monkeypatch.setattr(ranges, "_FULL_BATCH", 2)
+    monkeypatch.setattr(plans, "_SHORTEST_RANGE", 2)
+    monkeypatch.setattr(pages, "_USUAL_PAGE", 3)
+    store = TinyRanges()
+    with serving(store.respond) as port:
+        store.location = parse_location(store.url, {"endpoint_url": f"http://127.0.0.1:{port}"})
+        await run_history(database, store, seed, steps=200)
+    assert len(store.starts) > 5

@@ -8,7 +8,12 @@ from filebell.cli.output import print_json, say
 
 @click.group()
 def state() -> None:
-    """Back up the state, or move it to another database."""
+    """Back up the state, or move it to another database.
+
+    \b
+    Examples:
+      filebell state copy filebell.db backup.db
+    """
 
 
 @state.command()
