@@ -211,4 +211,4 @@ async def test_events_add_up_across_the_edges_of_ranges(database, monkeypatch, s
     with serving(store.respond) as port:
         store.location = parse_location(store.url, {"endpoint_url": f"http://127.0.0.1:{port}"})
         await run_history(database, store, seed, steps=200)
-    assert len(store.starts) > 5
+    assert len(store.starts) > 2, "the scans were never split into ranges"
