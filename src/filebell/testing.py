@@ -6,7 +6,7 @@ import os
 import secrets
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 from filebell.flows.job import Job
 from filebell.model.errors import ConfigError
 from filebell.model.files import FileInfo, Kind, Stamp, is_plain_path
-from filebell.model.jobs import JobFile, JobRecord, StepRecord, new_job_id
+from filebell.model.jobs import MEMBERS, JobFile, JobRecord, StepRecord, new_job_id
 from filebell.model.locations import parse_location
 from filebell.model.times import to_datetime
 from filebell.sources.connections import connect
@@ -56,13 +56,21 @@ def make_job(
     key: Mapping[str, str] | None = None,
     params: Mapping[str, Any] | None = None,
     results: Mapping[str, Any] | None = None,
+    members: Mapping[str, Sequence[Event | str | os.PathLike[str]]] | None = None,
 ) -> Job:
     """A running job for these events or paths. `results` are those of earlier steps, by name."""
-    events = [file if isinstance(file, Event) else make_event(file) for file in files]
+    named = [
+        (name, file) for name, own in [(None, files), *(members or {}).items()] for file in own
+    ]
+    events = [file if isinstance(file, Event) else make_event(file) for _, file in named]
     now = time.time()
     record = JobRecord(0, new_job_id(now), flow, "event", now, label, key, "running", "active")
     record.attempt, record.started, record.params = attempt, now, params
-    record.files = [JobFile(e, e.file.url.removesuffix(f"/{e.file.path}")) for e in events]
+    record.memo[MEMBERS] = list(members or ())
+    record.files = [
+        JobFile(event, event.file.url.removesuffix(f"/{event.file.path}"), member)
+        for (member, _), event in zip(named, events, strict=True)
+    ]
     record.steps = [
         StepRecord(name, "call", "succeeded", result, is_done=True)
         for name, result in (results or {}).items()

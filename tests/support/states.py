@@ -13,7 +13,12 @@ import pytest
 from filebell.state.database import backend_for, open_state
 from tests.support.clock import FakeClock
 
-ON_BOTH = ("tests/state/", "tests/flows/test_jobs.py", "tests/flows/test_operations.py",)
+ON_BOTH = (
+    "tests/state/",
+    "tests/flows/test_file_sets.py",
+    "tests/flows/test_jobs.py",
+    "tests/flows/test_operations.py",
+)
 
 
 def pytest_configure(config):

@@ -1,9 +1,10 @@
 """Problems of a flow that only show beside the rest of the config."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from filebell.flows.settings import FlowSettings
 from filebell.flows.steps.base import Known
+from filebell.flows.verifying import why_unverifiable
 from filebell.listening.spec import ListenerSpec
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location
@@ -25,6 +26,8 @@ def check_flow(
         for listener in settings.listener
         if listener not in listeners
     ]
+    for spec in filter(None, map(listeners.get, settings.listener)):
+        problems += (f"flows.{name}.{problem}" for problem in _mismatches(settings, spec))
     known = Known(base, connections, listeners, settings.params, has_smtp)
     for key, step in settings.every_step():
         try:
@@ -32,3 +35,15 @@ def check_flow(
         except ConfigError as error:
             problems += (f"flows.{name}.{key}.{step.type}: {x}" for x in str(error).splitlines())
     return problems
+
+
+def _mismatches(settings: FlowSettings, spec: ListenerSpec) -> Iterator[str]:
+    if spec.name not in settings.listener:
+        return  # It stands in for one whose own problems are reported.
+    if settings.verify and (cause := why_unverifiable(spec)):
+        yield f"verify: the listener {spec.name} {cause}"
+    if settings.members and not spec.rules.folders:
+        yield (
+            f"members: names the parts of a folder, so the listener {spec.name} needs "
+            "folders = true; for files that come one by one, use set"
+        )

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import anyio
 
+from filebell.flows.contents import list_contents
 from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale, outage
 from filebell.flows.job import Job
 from filebell.flows.plan import Plan
@@ -17,8 +18,9 @@ from filebell.flows.staleness import raise_if_stale
 from filebell.flows.stepping import Stepper
 from filebell.flows.steps.base import Step
 from filebell.flows.variables import Variables
+from filebell.flows.verifying import verify
 from filebell.model.errors import describe
-from filebell.model.jobs import JobFile, JobRecord, Status, StepStatus
+from filebell.model.jobs import FAILURE, MEMBERS, OVERDUE, JobFile, JobRecord, Status, StepStatus
 from filebell.model.locations import Location
 from filebell.model.times import format_duration
 from filebell.state import alerts, job_making, listeners
@@ -133,8 +135,9 @@ class Execution:
         if record.outcome is None:
             record.error = None
             await self._reach_outcome()
+        if record.has_outside_work:
+            await self._stepper.abandon_outside_work()
         if record.holds_files:
-            await self.save()
             await self._put_files_away()
         self._finish()
         if self._has_workspace:
@@ -164,6 +167,7 @@ class Execution:
     async def _prepare(self) -> None:
         try:
             await self.plan.custody.before(self)
+            await self._inspect_files()
             if self.plan.settings.params:
                 await self.variables.fill_params()
         except Ending:
@@ -173,6 +177,16 @@ class Execution:
         except Exception as error:
             await raise_if_stale(self.job, self.around, error)
             raise Failed(describe(error)) from None
+
+    async def _inspect_files(self) -> None:
+        settings, memo = self.plan.settings, self.record.memo
+        if members := settings.set.members if settings.set else settings.members:
+            memo[MEMBERS] = list(members)
+        if cause := memo.pop(FAILURE, None):
+            raise Failed(cause)
+        await list_contents(self.job, settings.members, self.around)
+        if settings.verify:
+            await verify(self.job, settings.verify, self.around)
 
     async def _put_files_away(self) -> None:
         try:
@@ -209,6 +223,9 @@ class Execution:
         record.turn = record.owner = None
         record.finished = self._now()
         self.also += (partial(listeners.forget, name=name) for name in record.own_listeners())
+        if record.status != "failed" and record.memo.get(OVERDUE):
+            which = record.flow, record.id, self._now()
+            self.also.append(lambda txn: alerts.resolve_alert(txn, "incomplete", *which))
         if record.status == "failed":
             self._raise_alert("job_failed", f"failed: {record.error}")
         elif log.isEnabledFor(logging.INFO):

@@ -1,14 +1,17 @@
 """How files are grouped into jobs. All of it runs inside a transaction, under the flow's lock."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from filebell.flows.settings import Batch, FlowSettings
+from filebell.flows.settings import Batch
 from filebell.model.jobs import JobFile, JobRecord
-from filebell.state import job_making
+from filebell.state import file_sets, job_making
+from filebell.state.events import StoredEvent
 from filebell.state.job_making import Draft
 from filebell.state.sql import Txn
+
+REGROUPED = "the flow's set has changed, so its files were gathered anew"
 
 _MOST_AT_ONCE = 200
 
@@ -20,6 +23,18 @@ class Gathering:
     flow: str
     label: str | None
 
+    def begin(self, txn: Txn, now: float) -> None:
+        file_sets.note_start(txn, self.flow, None, now)
+
+    def choose(
+        self, txn: Txn, read: Sequence[StoredEvent], wants: Callable[[StoredEvent], bool]
+    ) -> list[StoredEvent]:
+        """Which of one listener's events to `take`."""
+        return list(filter(wants, read))
+
+    def check_submitted(self, files: Sequence[JobFile]) -> None:
+        """Raise `ConfigError` if `drafts` would leave any of these out."""
+
     def take(self, txn: Txn, files: Sequence[JobFile], now: float) -> None:
         job_making.add_ready(txn, self.flow, self.label, list(self.drafts(files)), "event", now)
 
@@ -27,10 +42,14 @@ class Gathering:
         """The jobs that these files would make by themselves."""
         return (Draft([file]) for file in files)
 
-    def ripen(self, txn: Txn, now: float, *, flush: bool) -> float:
+    def ripen(self, txn: Txn, now: float, subscriber: str, *, flush: bool) -> float:
         """Make ready the new jobs whose time has come, and say when the next one's does."""
         for job in job_making.due_new(txn, self.flow, math.inf if flush else now, _MOST_AT_ONCE):
-            job_making.make_ready(txn, job, job.files)
+            if job.key is None:
+                job_making.make_ready(txn, job, job.files)
+            else:
+                file_sets.discard(txn, job, REGROUPED, now)
+                self.take(txn, job.files, now)
         return job_making.next_due(txn, self.flow)
 
 
@@ -66,9 +85,3 @@ class Batching(Gathering):
             job_making.set_files(txn, job, files)
         else:
             job_making.make_ready(txn, job, files)
-
-
-def gathering_for(flow: str, settings: FlowSettings) -> Gathering:
-    if settings.batch:
-        return Batching(flow, settings.label, settings.batch)
-    return Gathering(flow, settings.label)

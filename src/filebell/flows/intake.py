@@ -7,7 +7,8 @@ lost, and none gives two jobs.
 import math
 from collections.abc import Collection, Sequence
 
-from filebell.flows.gathering import gathering_for
+from filebell.flows.gathering import Batching, Gathering
+from filebell.flows.sets.gathering import SetGathering
 from filebell.flows.settings import FlowSettings
 from filebell.model.files import EventInfo
 from filebell.model.jobs import JobFile, JobRecord
@@ -26,12 +27,13 @@ class Intake:
         self._flow = flow
         self._settings = settings
         self._wildcards = tuple(w for text in settings.pattern for w in parse_wildcard(text))
-        self.gathering = gathering_for(flow, settings)
+        self.gathering = _gathering_for(flow, settings)
         self.listeners = settings.listener if settings.enabled else ()
         self.subscriber = subscriber_of(flow)
 
     def subscribe(self, txn: Txn, now: float) -> None:
         flows.lock(txn, self._flow)
+        self.gathering.begin(txn, now)
         if self.subscriber == subscriber_of(self._flow):
             events.unsubscribe(txn, self.subscriber, keep=self.listeners)
         for listener in self.listeners:
@@ -46,12 +48,12 @@ class Intake:
         flows.lock(txn, self._flow)
         files, has_more = self._next_files(txn)
         self.gathering.take(txn, files, now)
-        ripe = self.gathering.ripen(txn, now, flush=flush and not has_more)
+        ripe = self.gathering.ripen(txn, now, self.subscriber, flush=flush and not has_more)
         return -math.inf if has_more else min(ripe, self._keep_schedule(txn, now))
 
     def wants(self, event: EventInfo) -> bool:
         is_muted = isinstance(event, StoredEvent) and event.is_muted
-        return not is_muted and event.kind in self._settings.on and self._matches(event)
+        return not is_muted and event.kind in self._settings.on and self.matches(event.file.path)
 
     def give_back(self, txn: Txn, job: JobRecord, stale: Collection[JobFile], now: float) -> None:
         """The job did not find these versions. The next ones get a job, as do its other files."""
@@ -92,10 +94,10 @@ class Intake:
         latest = {event.file.path: event for event in read}
         owed = job_making.pop_owed(txn, self._flow, listener, latest)
         due = {latest[path].seq for path in owed if latest[path].kind != "deleted"}
-        return [event for event in read if event.seq in due or self.wants(event)]
+        return self.gathering.choose(txn, read, lambda event: event.seq in due or self.wants(event))
 
-    def _matches(self, event: EventInfo) -> bool:
-        return not self._wildcards or match_any(self._wildcards, event.file.path) is not None
+    def matches(self, path: str) -> bool:
+        return not self._wildcards or match_any(self._wildcards, path) is not None
 
     def _keep_schedule(self, txn: Txn, now: float) -> float:
         schedule = self._settings.schedule
@@ -107,6 +109,14 @@ class Intake:
                 txn, self._flow, self.gathering.label, [Draft([])], "schedule", now
             )
         return schedule.next_time(max(now, since)) or math.inf
+
+
+def _gathering_for(flow: str, settings: FlowSettings) -> Gathering:
+    if settings.set:
+        return SetGathering(flow, settings.label, settings.set, settings.listener)
+    if settings.batch:
+        return Batching(flow, settings.label, settings.batch)
+    return Gathering(flow, settings.label)
 
 
 def subscriber_of(flow: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from filebell.flows.workspace import Workspace
 from filebell.model.errors import Error
-from filebell.model.jobs import JobFile, JobRecord, Status, StepRecord
+from filebell.model.jobs import CONTENTS, JobFile, JobRecord, Status, StepRecord
 from filebell.sources.handles import Event, File
 
 
@@ -55,20 +55,38 @@ class Job:
         return {step.name: step for step in self.record.steps}
 
     @cached_property
-    def files(self) -> list[File]:
-        """Where they now are."""
+    def items(self) -> list[File]:
+        """The file or folder of each event, where it now is."""
         return [self._handle(file) for file in self.record.files]
+
+    @cached_property
+    def files(self) -> list[File]:
+        """Where they now are. For a folder item, what it holds."""
+        return [
+            File.at(self.items[item].location.join(name), file) if name else self.items[item]
+            for file, _, item, name in self.record.parts()
+        ]
+
+    @property
+    def members(self) -> dict[str, list[File]]:
+        """The files of each member of its set or folder; empty for one that has none."""
+        return {name: [self.files[i] for i in own] for name, own in self.record.members().items()}
+
+    @property
+    def missing(self) -> list[str]:
+        """The required members that its set lacks."""
+        return self.record.missing
 
     @property
     def file(self) -> File:
-        """The first file."""
-        if not self.files:
+        """The first file; for a folder item, the folder."""
+        if not self.items:
             raise Error(f"job {self.id} has no file: it was scheduled, or submitted without one")
-        return self.files[0]
+        return self.items[0]
 
     @property
     def events(self) -> list[Event]:
-        pairs = zip((file.event for file in self.record.files), self.files, strict=True)
+        pairs = zip((file.event for file in self.record.files), self.items, strict=True)
         return [Event(e.id, e.seq, e.kind, e.listener, e.time, file) for e, file in pairs]
 
     @property
@@ -84,15 +102,24 @@ class Job:
 
     async def fetch(self) -> list[Path]:
         """An absolute local path for each file that was not deleted; remote ones are downloaded."""
-        return await self.workspace.fetch(self.present_files())
+        items = self.present_files()
+        paths = dict(zip(map(id, items), await self.workspace.fetch(items), strict=True))
+        places = ((paths.get(id(self.items[p.item])), p.name) for p in self.record.parts())
+        return [path / name for path, name in places if path]
 
     def present_files(self) -> list[File]:
-        pairs = zip(self.record.files, self.files, strict=True)
+        pairs = zip(self.record.files, self.items, strict=True)
         return [file for stored, file in pairs if stored.event.kind != "deleted"]
 
     def set_files(self, files: list[JobFile]) -> None:
         """For the engine, once it has moved them."""
         self.record.files = files
+        self.__dict__.pop("items", None)
+        self.__dict__.pop("files", None)
+
+    def set_contents(self, contents: Mapping[str, object]) -> None:
+        """For the engine, once it has listed the folder items."""
+        self.record.memo[CONTENTS] = contents
         self.__dict__.pop("files", None)
 
     def to_json(self) -> dict[str, Any]:

@@ -31,7 +31,9 @@ async def submit(
     """Jobs for these files as they are now, or one without a file. Paths start at `cwd`."""
     locations = [parse_location(url, connections=around.connections, base=cwd) for url in urls]
     files = [await _as_found(location, settings, around) for location in locations]
-    drafts = list(Intake(name, settings).gathering.drafts(files)) if files else [Draft([])]
+    gathering = Intake(name, settings).gathering
+    gathering.check_submitted(files)
+    drafts = list(gathering.drafts(files)) if files else [Draft([])]
     return await _make(name, settings, around, drafts, "submit")
 
 
@@ -96,6 +98,8 @@ async def _history(
 
 
 def _can_be_replayed(job: JobRecord) -> bool:
+    if job.key is not None and (job.started is None or job.missing) and job.status != "succeeded":
+        return False  # A set that never became whole.
     return job.is_finished and job.origin != "replay" and not job.memo.get("is_stale")
 
 

@@ -8,7 +8,11 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 from pydantic_core import ErrorDetails
 
 from filebell.alerts.addresses import Addresses
+from filebell.flows.digests import Algorithm
+from filebell.flows.hot_folder.settings import HotFolderSettings
+from filebell.flows.members import Members
 from filebell.flows.params import Param
+from filebell.flows.sets.settings import SetSettings
 from filebell.flows.steps.base import Retries, Step
 from filebell.flows.steps.lists import Steps, walk, with_names
 from filebell.flows.steps.registry import STEP_TYPES
@@ -17,7 +21,7 @@ from filebell.model.errors import ConfigError
 from filebell.model.jobs import Rate
 from filebell.model.rules import Kinds, Patterns, Rules
 from filebell.model.schedules import Expect, Schedule, Span
-from filebell.model.settings import Duration, Settings, Words, did_you_mean
+from filebell.model.settings import AnyCase, Duration, Settings, Words, did_you_mean
 from filebell.model.times import parse_duration
 
 MOST_CONCURRENCY = 10_000
@@ -56,6 +60,10 @@ class FlowSettings(Settings):
     concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENCY)] = 1
     rate: Annotated[Rate, PlainValidator(_rate)] | None = None
     batch: Batch | None = None
+    set: SetSettings | None = None
+    members: Members = Field(default_factory=dict)
+    verify: Annotated[Algorithm, AnyCase] | None = None
+    hot_folder: HotFolderSettings | None = None
     retries: Retries = 0
     retry_delay: Duration = 10.0
     timeout: Duration | None = None
@@ -75,8 +83,26 @@ class FlowSettings(Settings):
             raise ConfigError("listener and schedule exclude each other; schedule the listener")
         if self.schedule and not self.schedule.is_single_scan:
             raise ConfigError("a flow's schedule needs cron, and takes no run_for")
+        if self.hot_folder and not self.listener:
+            raise ConfigError("hot_folder needs a listener, whose source it empties")
+        if self.hot_folder and ("arrived" not in self.on or "deleted" in self.on):
+            raise ConfigError(
+                "hot_folder takes files as they arrive: `on` needs arrived, not deleted"
+            )
         if self.schedule and self.batch:
             raise ConfigError("batch needs a listener; a scheduled job has no files")
+        return self
+
+    @model_validator(mode="after")
+    def _gathers_one_way(self) -> Self:
+        for key in ("set", "members", "verify"):
+            if self.schedule and getattr(self, key):
+                raise ConfigError(f"{key} needs a listener; a scheduled job has no files")
+        if self.set and (self.batch or self.members):
+            other = "batch" if self.batch else "members"
+            raise ConfigError(f"set and {other} exclude each other; keep one")
+        if self.set and all(kind == "deleted" for kind in self.on):
+            raise ConfigError("no file would join a set, as `on` has only deleted")
         return self
 
     def every_step(self) -> Iterator[tuple[str, Step]]:

@@ -19,9 +19,11 @@ async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> No
     if not isinstance(error, Changed | Missing):
         return
     stale: list[JobFile] = []
-    for stored, file in zip(job.record.files, job.files, strict=True):
+    for stored, file in zip(job.record.files, job.items, strict=True):
         try:
-            if stored.event.kind != "deleted":
+            # A file that the job has taken has no next version to wait for.
+            is_taken = stored.place and job.record.origin != "replay"
+            if stored.event.kind != "deleted" and not is_taken:
                 await require_version(file)
         except (Changed, Missing):
             stale.append(stored)

@@ -14,13 +14,14 @@ from filebell.flows.steps.base import Step, StepFailed
 from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint
 from filebell.model.clock import backoff
 from filebell.model.errors import Error, describe, ungrouped
-from filebell.model.jobs import StepRecord
+from filebell.model.jobs import OUTSIDE_WORK, StepRecord
 from filebell.model.times import format_duration
 
 if TYPE_CHECKING:
     from filebell.flows.execution import Execution
 
 LONGEST_ERROR = 4000
+_TRIES_TO_ABANDON = 6
 
 
 log = logging.getLogger("filebell")
@@ -50,6 +51,20 @@ class Stepper:
             if not self._records[step.name].is_done:
                 await self._run(step)
         await self._save_finished()
+
+    async def abandon_outside_work(self) -> None:
+        """An outage holds the job's end up for about half a minute, and no longer."""
+        for _, step in self._settings.every_step():
+            if OUTSIDE_WORK in (record := self._records[step.name]).memo:
+                try:
+                    await step.abandon(self._execution)
+                except Exception as error:
+                    record.outages += 1
+                    if isinstance(error, PASSING) and record.outages < _TRIES_TO_ABANDON:
+                        raise outage(record.outages, describe(error)) from None
+                    record.error = f"its work may still be going on: {describe(error)}"
+                    log.warning("%s: %s: %s", self._job.record.describe(), step.name, record.error)
+                del record.memo[OUTSIDE_WORK]
 
     def _match_records(self) -> dict[str, StepRecord]:
         """Steps are known by name, so a job outlasts a change of its flow."""

@@ -58,11 +58,11 @@ class Variables:
     async def values(self, names: Collection[str], file: File | None = None) -> dict[str, Any]:
         job = self._job
         if "local" in names and not self._locals:
-            paths = job.workspace.local_paths(job.files)
-            self._locals = _by_url(job.files, paths) | _by_url(
-                job.present_files(), await job.fetch()
-            )
-        absent = () if job.files else ("file", "event")
+            await job.fetch()
+            paths = job.workspace.local_paths(job.items)
+            inner = [paths[part.item] / part.name for part in job.record.parts()]
+            self._locals = _by_url(job.items, paths) | _by_url(job.files, inner)
+        absent = () if job.items else ("file", "event")
         return {n: self._value(n, file) for n in names if n != "local" and n not in absent}
 
     def _value(self, name: str, file: File | None) -> object:
@@ -76,7 +76,7 @@ class Variables:
                 event = job.record.files[self._index(file)].event
                 return event.to_json() | {"file": self._view(file or job.file)}
             case "members":
-                return self._members()
+                return {n: list(map(self._view, files)) for n, files in job.members.items()}
             case "steps":
                 return {step.name: step.to_json() for step in job.record.steps}
             case "output":
@@ -90,19 +90,12 @@ class Variables:
     def _view(self, file: File) -> dict[str, Any]:
         return file_view(file, self._locals.get(file.url))
 
-    def _members(self) -> dict[str, list[dict[str, Any]]]:
-        members: dict[str, list[dict[str, Any]]] = {}
-        for stored, file in zip(self._job.record.files, self._job.files, strict=True):
-            if stored.member:
-                members.setdefault(stored.member, []).append(self._view(file))
-        return members
-
     def _index(self, file: File | None) -> int:
-        return next((i for i, known in enumerate(self._job.files) if known is file), 0)
+        return next((i for i, known in enumerate(self._job.items) if known is file), 0)
 
     def _sure_starts(self, template: Template, file: File | None) -> dict[str, str]:
         known = {"output": f"{self._job.workspace.root}/"}
-        if self._job.files and not template.is_literal:
+        if self._job.items and not template.is_literal:
             file = file or self._job.file
             known["file.url"] = file.url.rpartition("/")[0] + "/"
             known["file.local"] = self._locals.get(file.url, "").rpartition("/")[0] + "/"

@@ -11,11 +11,11 @@ Only `active` and `waiting` jobs have an owner. Of the jobs that share a path, a
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from filebell.model.files import EventInfo, FileInfo, Stamp
+from filebell.model.files import EventInfo, FileInfo, Stamp, join_path
 from filebell.model.times import format_time
 
 Status = Literal["new", "ready", "running", "succeeded", "failed", "cancelled"]
@@ -27,6 +27,17 @@ StepStatus = Literal["pending", "running", "succeeded", "failed", "skipped", "ca
 
 OWN_LISTENER = "listener"
 """In a step's memo: a listener that must be forgotten if the job ends first."""
+OUTSIDE_WORK = "outside"
+"""In a step's memo: it has started work elsewhere, which must be ended if the job ends first."""
+
+# In a job's memo.
+MEMBERS = "members"
+MISSING = "missing"
+CONTENTS = "contents"
+OVERDUE = "is_overdue"
+"""Its `incomplete` alert has been raised."""
+FAILURE = "failure"
+"""It is to fail with this message, before any step."""
 
 
 def new_job_id(now: float) -> str:
@@ -54,6 +65,17 @@ class JobFile:
         """The file where it now is."""
         file = self.event.file
         return replace(file, url=self.place.url, stamp=self.place.stamp) if self.place else file
+
+
+class Part(NamedTuple):
+    """One of a job's files as users see them: a plain item, or a file in a folder item."""
+
+    file: FileInfo
+    member: str | None
+    item: int
+    """An index into the record's `files`."""
+    name: str = ""
+    """Its path inside a folder item."""
 
 
 @dataclass(slots=True)
@@ -124,10 +146,40 @@ class JobRecord:
     def is_finished(self) -> bool:
         return self.turn is None
 
+    @property
+    def missing(self) -> list[str]:
+        """The required members of its set that have no file."""
+        return list(self.memo.get(MISSING, ()))
+
+    @property
+    def has_outside_work(self) -> bool:
+        return any(OUTSIDE_WORK in step.memo for step in self.steps)
+
+    def parts(self) -> Iterator[Part]:
+        """Until its job has started, a folder stands for what it holds."""
+        contents = self.memo.get(CONTENTS, {})
+        for index, item in enumerate(self.files):
+            whole = item.current
+            if (rows := contents.get(str(index))) is None:
+                yield Part(whole, item.member, index)
+            for name, member, captures, *stamp in rows or ():
+                url, path = join_path(whole.url, name), join_path(whole.path, name)
+                file = FileInfo(url, path, Stamp(*stamp), captures={**whole.captures, **captures})
+                yield Part(file, member, index, name)
+
+    def members(self) -> dict[str, list[int]]:
+        """For each member, the positions of its files among the `parts`."""
+        members: dict[str, list[int]] = {name: [] for name in self.memo.get(MEMBERS, ())}
+        for position, part in enumerate(self.parts()):
+            if part.member:
+                members.setdefault(part.member, []).append(position)
+        return members
+
     def own_listeners(self) -> list[str]:
         return [step.memo[OWN_LISTENER] for step in self.steps if OWN_LISTENER in step.memo]
 
     def to_json(self) -> dict[str, Any]:
+        files = [part.file.to_json() for part in self.parts()]
         return {
             "id": self.id,
             "flow": self.flow,
@@ -137,7 +189,9 @@ class JobRecord:
             "key": dict(self.key or {}),
             "params": dict(self.params or {}),
             "events": [file.event.to_json() for file in self.files],
-            "files": [file.current.to_json() for file in self.files],
+            "files": files,
+            "members": {name: [files[i] for i in own] for name, own in self.members().items()},
+            "missing": self.missing,
             "steps": [step.to_json() for step in self.steps],
             "error": self.error,
             "origin": self.origin,

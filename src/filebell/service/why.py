@@ -1,12 +1,14 @@
 """Answers "why was my file not picked up?"."""
 
 import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 
 from filebell.flows.intake import Intake
+from filebell.flows.sets.explaining import why_open
 from filebell.listening.spec import ListenerSpec
 from filebell.listening.standing import standing
 from filebell.model.entries import Entry
@@ -18,7 +20,7 @@ from filebell.model.times import format_duration, format_time
 from filebell.service.config import Config, ListenerDefinition
 from filebell.sources.connections import connect
 from filebell.sources.connector import Traits
-from filebell.state import entries, events, flows, jobs, listeners, nodes, snapshots
+from filebell.state import entries, events, file_sets, flows, jobs, listeners, nodes, snapshots
 from filebell.state.database import Database
 from filebell.state.sql import Txn
 
@@ -113,6 +115,8 @@ class _Inquiry:
             answer = self._answer("baseline", self._passed_over(), "existing")
         else:
             answer = self._answer("unseen", "has not been seen.")
+        if answer.status in ("held", "unseen"):
+            answer.sentences += self._awaiting_sets(txn)
         answer.sentences += self._listener_trouble(
             txn, is_waiting=answer.status in ("held", "unseen")
         )
@@ -198,6 +202,11 @@ class _Inquiry:
         for name in subscribed:
             job = latest.get(name)
             is_current = job and any(file.event.id == event.id for file in job.files)
+            flow = self._config.flows[name]
+            if job and is_current and flow.set and job.status == "new":
+                cause = why_open(txn, job, flow.set, flow.listener)
+                answer.sentences.append(f"Job {job.id} of the flow {name} is new: {cause}.")
+                continue
             answer.sentences.append(
                 _job_sentence(txn, job, self._path)
                 if job and is_current
@@ -206,6 +215,14 @@ class _Inquiry:
         if not subscribed:
             answer.sentences.append("No flow subscribes to this listener.")
         return answer
+
+    def _awaiting_sets(self, txn: Txn) -> Iterator[str]:
+        for name, flow in self._config.flows.items():
+            if flow.set and self._spec.name in flow.listener:
+                key = flow.set.key_of(self._path)
+                for job in file_sets.open_sets(txn, name, [] if key is None else [dict(key)]):
+                    cause = why_open(txn, job, flow.set, flow.listener)
+                    yield f"It belongs to job {job.id} of the flow {name}: {cause}."
 
     def _no_job(self, txn: Txn, name: str, event: events.StoredEvent) -> str:
         flow = self._config.flows[name]
@@ -217,6 +234,8 @@ class _Inquiry:
             cause = f"it has on = {list(flow.on)}"
         elif not intake.wants(event):
             cause = f"the file does not match its pattern = {list(flow.pattern)}"
+        elif flow.set and flow.set.key_of(event.file.path) is None:
+            cause = f"the file matches no member of its set ({', '.join(flow.set.members)})"
         elif position is not None and position < event.seq:
             cause = "it has not read this event yet; it will when the service runs"
         else:

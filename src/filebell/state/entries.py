@@ -59,6 +59,10 @@ def held(
     return _load(txn, query)
 
 
+def held_where(txn: Txn, snapshot: int, *conditions: ColumnElement[bool]) -> list[Entry]:
+    return _load(txn, _of(snapshot, _HELD, *conditions).order_by(_c.modified_ns, _c.path))
+
+
 def due(txn: Txn, snapshot: int, by: float, limit: int) -> list[Entry]:
     return _load(txn, _of(snapshot, _c.due <= by).order_by(_c.due).limit(limit))
 

@@ -5,7 +5,16 @@ from dataclasses import asdict, replace
 
 from filebell.model.errors import Error
 from filebell.model.jobs import JobRecord, Origin, Status
-from filebell.state import alerts, flows, job_making, job_order, job_rows, jobs, listeners
+from filebell.state import (
+    alerts,
+    flows,
+    hot_folders,
+    job_making,
+    job_order,
+    job_rows,
+    jobs,
+    listeners,
+)
 from filebell.state.job_making import Draft
 from filebell.state.sql import Txn
 
@@ -42,6 +51,8 @@ def retry(txn: Txn, id_: str, now: float) -> JobRecord:
     job = _locked(txn, id_)
     if job.turn == "later":
         return _change(txn, job, job.status, turn="queued", due=None)
+    if job.status == "cancelled" and not job.is_finished:
+        return _change(txn, job, "ready", outcome=None, error=None)
     if job.status not in ("failed", "cancelled"):
         advice = "replay it to run it again" if job.status == "succeeded" else "let it finish"
         raise WrongStatus(f"job {job.id} is {job.status}, not failed or cancelled; {advice}")
@@ -63,18 +74,30 @@ def cancel(txn: Txn, id_: str, now: float) -> JobRecord:
     job = _locked(txn, id_)
     if job.status == "succeeded":
         raise WrongStatus(f"job {job.id} has already succeeded")
+    alerts.resolve_alert(txn, "incomplete", job.flow, job.id, now)
     if job.is_finished:
         alerts.resolve_alert(txn, "job_failed", job.flow, job.id, now)
         return _change(txn, job, "cancelled", outcome="cancelled")
-    if job.owner or job.holds_files:
+    if job.owner or job.holds_files or job.has_outside_work:
         turn = "queued" if job.turn == "later" else job.turn
         return _change(txn, job, job.status, is_cancel_requested=True, turn=turn, due=None)
+    if job.files and job.origin != "replay" and hot_folders.takes_files(txn, job.flow):
+        return _cancel_with_files(txn, job)
     job_order.leave(txn, job.flow, [job.seq])
     for name in job.own_listeners():
         listeners.forget(txn, name)
     alerts.resolve_alert(txn, "stuck", job.flow, job.id, now)
     over = {"turn": None, "due": None, "finished": now, "is_stuck": False}
     return _change(txn, job, "cancelled", outcome="cancelled", error=CANCELLED, **over)
+
+
+def _cancel_with_files(txn: Txn, job: JobRecord) -> JobRecord:
+    """It is cancelled at once, but keeps its turn, in which a node puts its files away."""
+    turn = "behind" if job.turn == "behind" else "queued"
+    _change(txn, job, "cancelled", outcome="cancelled", error=CANCELLED, turn=turn, due=None)
+    if job.turn == "gathering":
+        job_order.join(txn, job.flow, {job.seq: job_making.urls_of(job.files)})
+    return jobs.by_seq(txn, [job.seq])[0]
 
 
 def _locked(txn: Txn, id_: str) -> JobRecord:

@@ -37,6 +37,17 @@ def add_new(
     announce(txn, flows.new_topic(flow))
 
 
+def add_gathering(
+    txn: Txn, flow: str, label: str | None, drafts: Sequence[Draft], now: float
+) -> list[JobRecord]:
+    """Many new jobs at once, none of them due."""
+    made = _add(txn, flow, label, drafts, now, origin="event", status="new", turn="gathering")
+    return [
+        JobRecord(seq, id_, flow, "event", now, label, key, "new", "gathering", files=list(files))
+        for (id_, seq), (files, key) in zip(made.items(), drafts, strict=True)
+    ]
+
+
 def find_new(txn: Txn, flow: str, key: Mapping[str, str] | None) -> JobRecord | None:
     query = select(jobs).filter_by(flow=flow, turn="gathering", key=job_rows.key_text(key))
     return next(iter(job_rows.load(txn, txn.execute(query.limit(1)).all())), None)

@@ -30,6 +30,7 @@ def list_jobs(
     *,
     flow: str | None = None,
     status: str | None = None,
+    file: tuple[str, str] | None = None,
     since: float | None = None,
     until: float | None = None,
     before: int | None = None,
@@ -42,6 +43,9 @@ def list_jobs(
     """
     wanted = {"flow": flow, "status": status}
     query = select(jobs).where(*(_c[name] == v for name, v in wanted.items() if v is not None))
+    if file is not None:
+        its_jobs = select(job_files.c.job).filter_by(listener=file[0], path=file[1])
+        query = query.where(_c.seq.in_(its_jobs))
     # Bounds on seq spare the walk over all other jobs; the sums keep the planner on that index.
     if since is not None:
         first = select(_c.seq).where(_c.created >= since).order_by(_c.created, _c.seq)
@@ -133,6 +137,7 @@ def _prune_flow(txn: Txn, flow: str, before: float, limit: int) -> list[str]:
     for row in rows:
         if row.status == "failed":
             alerts.resolve_alert(txn, "job_failed", flow, row.id, before)
+            alerts.resolve_alert(txn, "incomplete", flow, row.id, before)
     flows.tally(txn, flow, {s: -n for s, n in Counter(row.status for row in rows).items()})
     return [row.id for row in rows]
 

@@ -79,6 +79,9 @@ class Step(Settings):
         """Do it, and give the result as JSON data. Any exception is a failure."""
         raise NotImplementedError
 
+    async def abandon(self, engine: Engine) -> None:
+        """The job has ended first: end what the memo's `OUTSIDE_WORK` stands for."""
+
     def time_limit(self, default: float | None) -> float | None:
         return (default if self.timeout is None else self.timeout) or None
 

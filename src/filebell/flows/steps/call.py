@@ -56,7 +56,7 @@ class CallStep(Step):
             if exit_.code:
                 raise StepFailed(f"the function called sys.exit({exit_.code!r})") from None
             return None
-        return None if result is None else _as_json(result)
+        return None if result is None else as_json(result)
 
     def check(self, known: Known) -> None:
         if isinstance(self.call, str):
@@ -86,7 +86,7 @@ def _import(target: str, base: str) -> Handler:
     return _imported[target, base]
 
 
-def _as_json(result: object) -> object:
+def as_json(result: object) -> object:
     """The work is done, so a result that cannot be stored is described, and is no failure."""
     try:
         text = json.dumps(result, default=_plain)

@@ -5,6 +5,7 @@ from filebell.flows.steps.call import CallStep
 from filebell.flows.steps.copy import CopyStep
 from filebell.flows.steps.notify import NotifyStep
 from filebell.flows.steps.run import RunStep
+from filebell.flows.steps.temporal import TemporalStep
 from filebell.flows.steps.wait import WaitStep
 from filebell.flows.steps.webhook import WebhookStep
 
@@ -17,5 +18,6 @@ STEP_TYPES: dict[str, type[Step]] = {
         CopyStep,
         NotifyStep,
         WaitStep,
+        TemporalStep,
     )
 }

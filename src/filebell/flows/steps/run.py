@@ -125,7 +125,7 @@ def _is_from_a_name(argument: str, job: Job) -> bool:
 
 def _job_environment(job: Job) -> dict[str, str]:
     values = dict.fromkeys(("EVENT_ID", "KIND", "URL", "PATH"), "")
-    if job.files:
+    if job.items:
         event = job.event
         values = {"EVENT_ID": event.id, "KIND": event.kind}
         values |= {"URL": event.file.url, "PATH": event.file.path}

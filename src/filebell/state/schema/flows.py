@@ -5,14 +5,22 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 from filebell.model.jobs import STATUSES
 from filebell.state.schema.base import AnyText, Json, Serial, Time, metadata, partial_index
 
+ENDINGS = ("succeeded", "failed", "cancelled")
+
 flows = Table(
     "flows",
     metadata,
     Column("name", AnyText, primary_key=True),
     Column("is_paused", Boolean, nullable=False, default=False),
     Column("scheduled_until", Time),
+    Column("takes_files", Boolean),
+    # When a process last started the flow, and its `set` table then, as JSON.
+    Column("started_at", Time),
+    Column("set_rules", AnyText),
     # How many jobs have each status, so that nobody has to count a million rows.
     *(Column(f"{status}_jobs", BigInteger, nullable=False, default=0) for status in STATUSES),
+    # How often a job has ended in each way. Neither pruning nor a retry lowers these.
+    *(Column(f"{status}_ever", BigInteger, nullable=False, default=0) for status in ENDINGS),
 )
 
 jobs = Table(

@@ -1,0 +1,1 @@
+"""File sets: several files, tied by their captures, as one job."""
