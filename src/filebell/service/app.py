@@ -3,9 +3,9 @@
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
 
@@ -27,6 +27,9 @@ from filebell.service.once import run_once
 from filebell.service.operations import Operations
 from filebell.service.service import Service, open_service
 from filebell.service.signals import serve_until_stopped
+
+if TYPE_CHECKING:
+    from filebell.web.server import Server
 
 F = TypeVar("F", bound=Callable[[Job], Any])
 
@@ -64,6 +67,7 @@ class App:
         self._file = Config(None, base, **dict(own), connections=named)
         self._listeners: dict[str, ListenerDefinition] = {}
         self._flows: dict[str, FlowSettings] = {}
+        self._server: Server | None = None
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str] = "filebell.toml") -> Self:
@@ -125,7 +129,7 @@ class App:
             for error in outcome.scan_errors:
                 raise error
             return outcome.jobs
-        opening = open_service(self.config, labels=node_labels, max_jobs=max_jobs)
+        opening = self._opening(node_labels, max_jobs, shows_link=True)
         await serve_until_stopped(opening, self._reload)
         return []
 
@@ -134,9 +138,26 @@ class App:
         self, *, node_labels: Sequence[str] = (), max_jobs: int | None = None
     ) -> AsyncIterator[Operations]:
         """Serve behind the block, inside another program. Takes no signals; drains on exit."""
-        async with open_service(self.config, labels=node_labels, max_jobs=max_jobs) as service:
+        async with self._opening(node_labels, max_jobs, shows_link=False) as service:
             await service.wait_until_ready()
             yield Operations(service.node.database, lambda: service.config)
+
+    @property
+    def http_url(self) -> str | None:
+        """Where the monitor and the API are served, once it runs with `http`."""
+        return self._server.url if self._server else None
+
+    def _opening(
+        self, labels: Sequence[str], max_jobs: int | None, *, shows_link: bool
+    ) -> AbstractAsyncContextManager[Service]:
+        config = self.config
+        opening = open_service(config, labels=labels, max_jobs=max_jobs)
+        if config.http is None:
+            return opening
+        from filebell.web.server import Server
+
+        self._server = Server(config, config.http, shows_link=shows_link)
+        return self._server.beside(opening)
 
     async def _reload(self, service: Service) -> None:
         if self._file.path is None:
@@ -146,7 +167,12 @@ class App:
             raise ConfigError("state: a new state takes a restart")
         if (self._file.listeners or self._file.flows) and not (file.listeners or file.flows):
             raise ConfigError("the file defines nothing any more; to stop all, stop the service")
-        await service.apply(self._with_own(file))
+        if _port_of(file) != _port_of(self._file):
+            raise ConfigError("http.listen: opening, closing or moving the port takes a restart")
+        config = self._with_own(file)
+        if self._server and config.http:
+            self._server.follow(config, config.http)
+        await service.apply(config)
         self._file = file
 
     def _with_own(self, file: Config) -> Config:
@@ -154,6 +180,10 @@ class App:
             return file
         listeners, flows = {**file.listeners, **self._listeners}, {**file.flows, **self._flows}
         return checked(replace(file, listeners=listeners, flows=flows))
+
+
+def _port_of(config: Config) -> str | None:
+    return config.http.listen if config.http else None
 
 
 def _require_new(kind: str, name: str, defined: Mapping[str, object]) -> None:

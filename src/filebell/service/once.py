@@ -18,6 +18,7 @@ from filebell.model.errors import ConfigError, StateError, describe, ungrouped
 from filebell.service import housekeeping, parts
 from filebell.service.config import Config, ListenerDefinition
 from filebell.service.node import Node, open_node
+from filebell.service.stored import with_stored
 from filebell.state import jobs, listeners
 from filebell.state.copying import copy_state
 from filebell.state.database import backend_for
@@ -57,6 +58,7 @@ async def run_once(
 
     async with open_node(config.state, clock, labels) as node:
         database = node.database
+        config = await with_stored(database, config)
         flows = await _subscribed_flows(node, config, max_jobs)
         outcome.scan_errors = await _scan_all(node, config)
         with ungrouped():
@@ -74,17 +76,14 @@ async def dry_run(
     config: Config, show: Callable[[list[Job]], None], labels: Sequence[str] = ()
 ) -> Outcome:
     """Show the jobs that would start. It works on a copy of the state, and only reads stores."""
-    harmless = {
-        name: replace(listener, spec=listener.spec.with_rules(delete_indicator=False))
-        for name, listener in config.listeners.items()
-    }
     with tempfile.TemporaryDirectory() as folder:
-        copy = replace(config, state=str(Path(folder, "state.db")), listeners=harmless)
+        copy = replace(config, state=str(Path(folder, "state.db")))
         if backend_for(config.state).exists():
             await anyio.to_thread.run_sync(
                 copy_state, config.state, copy.state, abandon_on_cancel=True
             )
         async with open_node(copy.state, labels=labels) as node:
+            copy = _harmless(await with_stored(node.database, copy))
             flows = await _subscribed_flows(node, copy, None)
             errors = await _scan_all(node, copy)
             handle = parts.surroundings(node.database, node.id, copy).handle
@@ -97,6 +96,14 @@ async def dry_run(
                     show([Job(record, handle) for record in ready])
                     seq = ready[-1].seq
     return Outcome(scan_errors=errors)
+
+
+def _harmless(config: Config) -> Config:
+    harmless = {
+        name: replace(listener, spec=listener.spec.with_rules(delete_indicator=False))
+        for name, listener in config.listeners.items()
+    }
+    return replace(config, listeners=harmless)
 
 
 async def _subscribed_flows(node: Node, config: Config, max_jobs: int | None) -> list[Flow]:

@@ -12,6 +12,7 @@ from filebell.model.jobs import JobRecord
 from filebell.model.settings import did_you_mean
 from filebell.service import parts, status, why
 from filebell.service.config import Config
+from filebell.service.stored import with_stored
 from filebell.state import flows, job_control, jobs, listeners
 from filebell.state.database import Database, backend_for, open_state
 from filebell.state.sql import Txn
@@ -84,11 +85,11 @@ class Operations:
     async def resume(self, name: str) -> None:
         await self.set_paused(name, False)
 
-    async def submit(self, flow: str, urls: Sequence[str] = ()) -> list[Job]:
+    async def submit(self, flow: str, urls: Sequence[str] = (), cwd: str = "") -> list[Job]:
         config = self.config
         require_name("flow", flow, config.flows)
         around = parts.surroundings(self.database, "", config)
-        return await manual.submit(flow, config.flows[flow], around, urls)
+        return await manual.submit(flow, config.flows[flow], around, urls, cwd)
 
     def replay(
         self,
@@ -133,4 +134,6 @@ async def open_operations(config: Config, *, only_looks: bool = False) -> AsyncI
     """Looking at a state that does not exist yet does not create it."""
     is_absent = only_looks and not backend_for(config.state).exists()
     async with open_state(None if is_absent else config.state) as database:
+        if config.path:
+            config = await with_stored(database, config)
         yield Operations(database, lambda: config)

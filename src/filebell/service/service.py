@@ -20,8 +20,10 @@ from filebell.service.crew import Crew
 from filebell.service.housekeeping import keep_house
 from filebell.service.node import Node, open_node
 from filebell.service.placement import Placement
+from filebell.service.stored import has_changed, with_stored
 from filebell.service.supervisor import Supervisor
 from filebell.state import alerts, expectations, listeners, nodes
+from filebell.state.definitions import TOPIC as DEFINITIONS_TOPIC
 from filebell.state.sql import Txn
 
 _READY_WITHIN = 10.0
@@ -46,7 +48,10 @@ class Service:
     def __init__(self, node: Node, config: Config, tasks: TaskGroup, max_jobs: int | None) -> None:
         self.node = node
         self.config = config
+        self.own = config
+        """Without what the API has defined."""
         self.is_ready = False
+        self.is_stopping = False
         self.placement = Placement(node, max_jobs)
         self._database = node.database
         self._max_jobs = max_jobs
@@ -59,7 +64,17 @@ class Service:
 
     async def apply(self, config: Config) -> None:
         """Run this config from now on, disturbing only what it changes."""
+        self.own = config
+        await self.refresh()
+
+    async def refresh(self) -> None:
+        """Take up what the API has defined by now."""
+        if self.is_stopping:
+            return
         async with self._applying:
+            config = await self.node.patiently(
+                lambda: with_stored(self._database, self.own, self.config)
+            )
             earlier, self.config = self.config, config
             self._specs.clear()  # In place, so that flows that go on see the change.
             self._specs.update(parts.specs_of(config))
@@ -79,11 +94,13 @@ class Service:
         with anyio.move_on_after(_READY_WITHIN):
             for supervisor in self._listeners.members.values():
                 await supervisor.is_ready.wait()
-        self.is_ready = True
+        self.is_ready = not self.is_stopping
 
     async def drain(self) -> None:
         """Stop listening, let running jobs finish for `shutdown_timeout`, and send last alerts."""
-        self.is_ready = False
+        if self.is_stopping:
+            return
+        self.is_ready, self.is_stopping = False, True
         async with self._applying:
             await self._listeners.drain(0)
             with anyio.move_on_after(_WITHDRAW_WITHIN), suppress(StateError):
@@ -133,6 +150,7 @@ class Service:
         chores: dict[str, Callable[[], Awaitable[None]]] = {
             "sending alerts": self._sender.run,
             "housekeeping": partial(keep_house, self.node, lambda: self.config),
+            "following the API": self._follow_definitions,
             "following operators": self._follow_controls,
             "sharing work": self.placement.run,
         }
@@ -142,6 +160,14 @@ class Service:
             chores[name] = parts.expectation_runner(self._database, subject, expect).run
             definitions[name] = expect
         self._chores.update(definitions, lambda name: _Chore(chores[name]), 0)
+
+    async def _follow_definitions(self) -> None:
+        """Any node may have changed them, also since this one started."""
+        with self._database.follow(DEFINITIONS_TOPIC) as news:
+            while True:
+                if await self.node.patiently(lambda: has_changed(self._database, self.config)):
+                    await self.refresh()
+                await news.wait()
 
     async def _follow_controls(self) -> None:
         """Wake just those supervisors whose listeners were paused, resumed or let go."""

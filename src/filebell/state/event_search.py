@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Text, select, type_coerce
+from sqlalchemy import Select, Text, select, type_coerce
 
 from filebell.state.events import StoredEvent, event_from_row
 from filebell.state.schema.base import storable
@@ -32,6 +33,18 @@ def search(
     limit: int,
 ) -> list[StoredEvent]:
     """Oldest first from `after` on; without it, newest first from `before` back."""
+    query = matching(wanted)
+    if before is not None:
+        query = query.where(_c.seq < before)
+    query = (
+        query.order_by(_c.seq.desc())
+        if after is None
+        else query.where(_c.seq > after).order_by(_c.seq)
+    )
+    return list(map(event_from_row, txn.execute(query.limit(limit))))
+
+
+def matching(wanted: EventFilter) -> Select[Any]:
     query = select(events).where(~_c.is_muted)
     if wanted.listener is not None:
         query = query.where(_c.listener == wanted.listener)
@@ -44,11 +57,4 @@ def search(
         query = query.where(_c.time >= wanted.since)
     if wanted.until is not None:
         query = query.where(_c.time <= wanted.until)
-    if before is not None:
-        query = query.where(_c.seq < before)
-    query = (
-        query.order_by(_c.seq.desc())
-        if after is None
-        else query.where(_c.seq > after).order_by(_c.seq)
-    )
-    return list(map(event_from_row, txn.execute(query.limit(limit))))
+    return query

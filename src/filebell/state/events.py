@@ -9,6 +9,7 @@ from sqlalchemy import bindparam, func, select
 
 from filebell.model.files import EventInfo, FileInfo, Indicator, Kind, Stamp, join_path
 from filebell.model.times import to_datetime
+from filebell.state import event_counts
 from filebell.state.schema.listening import events, subscriptions
 from filebell.state.sql import Txn, announce, take_turns, upsert
 
@@ -48,6 +49,7 @@ def append(
     # Numbers are drawn in the order of the commits, so a reader that follows them skips none.
     take_turns(txn, "events")
     txn.execute(events.insert(), rows)
+    event_counts.add(txn, listener, (kind for kind, _ in changes if kind in wanted), now)
     announce(txn, topic(listener))
     announce(txn, ALL_TOPIC)
 
@@ -119,6 +121,7 @@ def prune(txn: Txn, before: float, limit: int, listener: str | None = None) -> i
     if listener is not None:
         old = old.where(events.c.listener == listener)
     seqs = txn.scalars(old.limit(limit)).all()
+    event_counts.note_pruning(txn, seqs)
     return txn.execute(events.delete().where(events.c.seq.in_(seqs))).rowcount
 
 

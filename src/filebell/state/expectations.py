@@ -81,6 +81,23 @@ def list_deadlines(
     return [Deadline(*row) for row in rows]
 
 
+def page_of_deadlines(
+    txn: Txn,
+    about: str | None,
+    outcome: Outcome | None,
+    before: tuple[float, str, str] | None,
+    limit: int,
+) -> list[Deadline]:
+    """Newest first. `before` is the `due`, `scope` and `about` of the last page's last one."""
+    wanted = {"about": about, "outcome": outcome}
+    key = (deadlines.c.due, deadlines.c.scope, deadlines.c.about)
+    query = select(deadlines).filter_by(**{k: v for k, v in wanted.items() if v is not None})
+    if before is not None:
+        query = query.where(tuple_(*key) < before)
+    rows = txn.execute(query.order_by(*(column.desc() for column in key)).limit(limit))
+    return [Deadline(*row) for row in rows]
+
+
 def count_files(txn: Txn, listener: str, after: float, until: float) -> int:
     """How many times a file arrived or was updated in that stretch."""
     mine = events.c.listener == listener

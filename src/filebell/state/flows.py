@@ -9,7 +9,7 @@ from sqlalchemy import bindparam, select
 
 from filebell.model.jobs import STATUSES, Status
 from filebell.model.times import format_time
-from filebell.state.schema.flows import flows, jobs
+from filebell.state.schema.flows import ENDINGS, flows, jobs
 from filebell.state.sql import Txn, announce, upsert
 
 ALL_TOPIC = "jobs"
@@ -61,13 +61,22 @@ _TALLY = (
     flows.update()
     .where(_THIS)
     .values({f"{s}_jobs": flows.c[f"{s}_jobs"] + bindparam(s) for s in STATUSES})
+    .values({f"{s}_ever": flows.c[f"{s}_ever"] + bindparam(f"more_{s}") for s in ENDINGS})
 )
 
 
 def tally(txn: Txn, flow: str, changes: Mapping[Any, int]) -> None:
     """Whoever adds or removes jobs, or changes their status, says here by how many."""
-    txn.execute(_TALLY, {"flow": flow} | {status: changes.get(status, 0) for status in STATUSES})
+    counts = {str(status): changes.get(status, 0) for status in STATUSES}
+    ended = {f"more_{status}": max(counts[status], 0) for status in ENDINGS}
+    txn.execute(_TALLY, {"flow": flow, **counts, **ended})
     changed(txn, flow)
+
+
+def endings(txn: Txn) -> dict[tuple[str, str], int]:
+    """How often a job has ended, by flow and status."""
+    rows = txn.execute(select(flows.c.name, *(flows.c[f"{s}_ever"] for s in ENDINGS)))
+    return {(row[0], s): count for row in rows for s, count in zip(ENDINGS, row[1:], strict=True)}
 
 
 def set_paused(txn: Txn, flow: str, is_paused: bool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, case, select
 
 from filebell.model.errors import Busy
-from filebell.state import nodes
+from filebell.state import event_counts, nodes
 from filebell.state.schema.listening import (
     entries,
     events,
@@ -44,6 +44,8 @@ class ListenerRecord:
     failures: int = 0
     error: str | None = None
     unreadable: dict[str, str] | None = None
+    failed_scans: int = 0
+    """Ever; `failures` counts those in a row."""
 
 
 def register(txn: Txn, name: str, location: str) -> None:
@@ -83,6 +85,7 @@ def update(txn: Txn, name: str, /, **columns: object) -> None:
 
 def note_failure(txn: Txn, name: str, error: str, now: float, next_scan: float) -> None:
     failed = listeners.update().filter_by(name=name).values(failures=listeners.c.failures + 1)
+    failed = failed.values(failed_scans=listeners.c.failed_scans + 1)
     txn.execute(failed, {"error": error, "last_scan": now, "next_scan": next_scan})
 
 
@@ -130,6 +133,7 @@ def forget(txn: Txn, name: str) -> None:
         txn.execute(table.delete().where(table.c.snapshot.in_(mine)))
     for table in (snapshots, events, subscriptions, scan_requests):
         txn.execute(table.delete().where(table.c.listener == name))
+    event_counts.forget(txn, name)
     txn.execute(listeners.delete().where(listeners.c.name == name))
 
 

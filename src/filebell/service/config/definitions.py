@@ -17,6 +17,7 @@ from filebell.model.schedules import Expect, Schedule, Span
 from filebell.model.settings import Duration, Settings, Words, did_you_mean
 from filebell.service.config.http import HttpSettings
 from filebell.service.config.problems import Problems
+from filebell.state.definitions import Definition
 
 _FILE_OPTIONS = ("key_filename", "known_hosts", "ca_file", "ssh_config")
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -67,6 +68,8 @@ class Config:
     connections: Mapping[str, Location] = field(default_factory=dict)
     listeners: Mapping[str, ListenerDefinition] = field(default_factory=dict, repr=False)
     flows: Mapping[str, FlowSettings] = field(default_factory=dict, repr=False)
+    stored: Mapping[tuple[str, str], Definition] = field(default_factory=dict, repr=False)
+    """What the API has defined, by kind and name. Those without a problem are among the above."""
 
     def addresses_for(self, about: str) -> tuple[str, ...]:
         """Who hears of a listener or flow: its own addresses, and those of the top level."""

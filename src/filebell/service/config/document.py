@@ -36,13 +36,13 @@ def read_document(path: str) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise too_deep from None
-    if _is_deeper(document, DEEPEST_NESTING):
+    if is_deeper(document, DEEPEST_NESTING):
         raise too_deep
     return document
 
 
-def _is_deeper(value: object, levels: int) -> bool:
+def is_deeper(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
+    return levels == 0 or any(is_deeper(item, levels - 1) for item in items)

@@ -34,6 +34,8 @@ class HttpSettings(Settings):
     allow: Words = Field(default=(), repr=False)
     """As written: relative paths start at the config's folder."""
     allow_commands: bool = False
+    hosts: Words = ()
+    """The domain names by which it is reached, as through a proxy."""
 
     @model_validator(mode="after")
     def _tokens_differ(self) -> Self:

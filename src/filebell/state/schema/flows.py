@@ -92,8 +92,9 @@ job_files = Table(
 job_paths = Table(
     "job_paths",
     metadata,
-    Column("flow", AnyText, primary_key=True),
+    # The URL leads, or PostgreSQL may look for a few of them by reading a flow's whole backlog.
     Column("url", AnyText, primary_key=True),
+    Column("flow", AnyText, primary_key=True),
     Column("job", BigInteger, primary_key=True),
     Index("job_paths_by_job", "job"),
     sqlite_with_rowid=False,

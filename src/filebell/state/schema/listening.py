@@ -23,6 +23,7 @@ listeners = Table(
     Column("failures", Integer, nullable=False, default=0),
     Column("error", AnyText),
     Column("unreadable", Json),
+    Column("failed_scans", BigInteger, nullable=False, default=0),
 )
 
 scan_requests = Table(
@@ -124,6 +125,7 @@ events = Table(
     Column("indicator", Json),
     Index("events_by_listener", "listener", "seq"),
     Index("events_by_path", "listener", "path"),
+    Index("events_by_time", "time", "seq"),
     sqlite_autoincrement=True,
 )
 

@@ -1,0 +1,197 @@
+"""Holds a definition to `http.allow`.
+
+Keys and steps are listed here, not taken from the settings: one that is added there is refused
+until someone has decided what it can reach.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from filebell.flows.destinations import fixed_part
+from filebell.flows.settings import FlowSettings
+from filebell.flows.steps.base import Step
+from filebell.flows.steps.copy import CopyStep
+from filebell.flows.steps.notify import NotifyStep
+from filebell.flows.steps.temporal import TemporalStep
+from filebell.flows.steps.wait import WaitStep
+from filebell.flows.steps.wait_targets import LikeListener
+from filebell.flows.steps.webhook import WebhookStep
+from filebell.flows.templates import Template
+from filebell.model.errors import ConfigError
+from filebell.model.locations import Location, parse_location
+from filebell.model.rules import Rules
+from filebell.model.settings import Settings
+from filebell.service.config import Config, ListenerDefinition
+from filebell.service.stored.allowance import Allowance, NotAllowed
+
+RULES = """pattern regex path_regex exclude ignore_case recursive follow_links ignore_temporary
+    folders partitions indicator sentinel stable_for min_size min_age checksum delete_indicator on
+    existing exclude_when_not_running stop_when_met interval queue continue_on_failure"""
+_SHARED = "description enabled tags schedule expect alert stuck_after runs_on"
+_ANY_STEP = "name if retries retry_delay timeout continue_on_error"
+
+KEYS = {
+    "listener": f"url {RULES} {_SHARED}",
+    "flow": f"""listener on pattern label params concurrency rate batch set members verify retries
+        retry_delay timeout max_crashes steps {_SHARED}""",
+    "run": f"run env cwd user {_ANY_STEP}",
+    "call": f"call {_ANY_STEP}",
+    "copy": f"copy from if_exists {_ANY_STEP}",
+    "webhook": f"webhook secret headers auth {_ANY_STEP}",
+    "notify": f"notify subject message {_ANY_STEP}",
+    "wait": f"wait success_on_timeout modified_since timers {RULES} {_ANY_STEP}",
+    "temporal": f"temporal {_ANY_STEP}",
+    "temporal.temporal": "address namespace api_key tls workflow task_queue",
+}
+
+
+def check_text(value: object, where: str) -> None:
+    """What is refused on sight, before anything is made of it."""
+    if isinstance(value, str) and "${" in value:
+        raise NotAllowed(f"{where}: ${{…}} cannot come through the API; use the config file")
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            check_text(item, f"{where}[{index}]")
+    for key, item in value.items() if isinstance(value, Mapping) else ():
+        if key == "options" and ".params" not in where:
+            raise NotAllowed(
+                f"{where}.options: options cannot come through the API; "
+                "define a connection in the config file, and name that"
+            )
+        check_text(key, where)
+        check_text(item, f"{where}.{key}")
+
+
+def check_listener(listener: ListenerDefinition, keys: Collection[str], config: Config) -> None:
+    allowance, where = Allowance.of(config), f"listeners.{listener.spec.name}"
+    _check_keys(keys, "listener", where)
+    with _at(f"{where}.url"):
+        allowance.check_location(listener.spec.location)
+    _check_rules(listener.spec.rules, allowance, where)
+    _check_alerts(listener.settings.alert, allowance, where)
+
+
+def check_flow(name: str, flow: FlowSettings, config: Config) -> None:
+    guard, where = _FlowGuard(flow, config), f"flows.{name}"
+    _check_keys(_given(flow), "flow", where)
+    _check_alerts(flow.alert, guard.allowance, where)
+    for key, step in flow.every_step():
+        guard.check_step(step, f"{where}.{key}")
+
+
+class _FlowGuard:
+    def __init__(self, flow: FlowSettings, config: Config) -> None:
+        self.allowance = Allowance.of(config)
+        self._flow, self._config = flow, config
+        known = filter(None, map(config.listeners.get, flow.listener))
+        self._sources = [listener.spec.location for listener in known]
+
+    def check_step(self, step: Step, where: str) -> None:
+        checks: dict[str, Callable[[Any, str], None]] = {
+            "run": self._command,
+            "call": self._command,
+            "copy": self._copy,
+            "webhook": self._webhook,
+            "notify": self._notify,
+            "wait": self._wait,
+            "temporal": self._temporal,
+        }
+        if step.type not in checks:
+            raise NotAllowed(f"{where}: a {step.type} step cannot come through the API")
+        _check_keys(_given(step), step.type, where)
+        with _at(f"{where}.{step.type}"):
+            checks[step.type](step, where)
+
+    def check_template(self, template: Template) -> None:
+        """What a file's name adds stays below the last `/` of what is written out."""
+        start = template.prefix(self._flow.params)
+        is_whole = template.is_literal or _is_parameter(template, self._flow.params)
+        for text in [start] if is_whole else [fixed_part(start) or ".", start or "."]:
+            for location in self._readings(text):
+                self.allowance.check_location(location)
+
+    def _readings(self, text: str) -> Iterator[Location]:
+        config = self._config
+        if text.startswith("source:") and not self._sources:
+            raise NotAllowed("source: needs a listener, whose source is in http.allow")
+        for source in [{"source": source} for source in self._sources] or [{}]:
+            yield parse_location(
+                text, connections={**config.connections, **source}, base=config.base
+            )
+
+    def _command(self, step: Step, where: str) -> None:
+        if not self.allowance.allows_commands:
+            raise NotAllowed("this step runs code, which needs http.allow_commands = true")
+
+    def _copy(self, step: CopyStep, where: str) -> None:
+        self.check_template(step.target)
+
+    def _notify(self, step: NotifyStep, where: str) -> None:
+        self.allowance.check_address(step.notify)
+
+    def _webhook(self, step: WebhookStep, where: str) -> None:
+        if "host" in map(str.lower, step.headers):
+            raise NotAllowed("a Host header would name another server; drop it")
+        start = step.webhook.prefix(self._flow.params)
+        self.allowance.check_address(start)
+        is_whole = step.webhook.is_literal or _is_parameter(step.webhook, self._flow.params)
+        if not (is_whole or "?" in start):
+            self.allowance.check_address(fixed_part(start))
+
+    def _wait(self, step: WaitStep, where: str) -> None:
+        rules = step.model_extra or {}
+        _check_rules(Rules.parse(rules), self.allowance, where)
+        if not isinstance(step.wait, LikeListener):
+            self.check_template(step.wait)
+        elif (rules or step.pattern) and (like := self._config.listeners.get(step.wait.listener)):
+            # With other rules it would see, or remove, what that listener does not.
+            self.allowance.check_location(like.spec.location)
+
+    def _temporal(self, step: TemporalStep, where: str) -> None:
+        _check_keys(_given(step.temporal), "temporal.temporal", f"{where}.temporal")
+        self.allowance.check_address(f"temporal://{step.temporal.address}")
+
+
+def _is_parameter(template: Template, params: Mapping[str, Any]) -> bool:
+    """It is nothing but one parameter, which is plain text."""
+    name = template.text.replace(" ", "").removeprefix("{{params.").removesuffix("}}")
+    value = params.get(name) if name.isidentifier() else None
+    return isinstance(value, Template) and value.is_literal
+
+
+def _given(settings: Settings) -> list[str]:
+    """Those that only repeat a default, or that the config added, are given too."""
+    fields = type(settings).model_fields
+    names = sorted(settings.model_fields_set)
+    return [(name in fields and fields[name].alias) or name for name in names]
+
+
+def _check_keys(keys: Collection[str], table: str, where: str) -> None:
+    for key in sorted(set(keys) - set(KEYS[table].split())):
+        raise NotAllowed(
+            f"{where}.{key}: this key cannot come through the API; use the config file"
+        )
+
+
+def _check_rules(rules: Rules, allowance: Allowance, where: str) -> None:
+    if rules.follow_links:
+        raise NotAllowed(f"{where}.follow_links: a link could lead out of http.allow; drop the key")
+    if rules.queue:
+        with _at(f"{where}.queue"):
+            allowance.check_address(rules.queue)
+
+
+def _check_alerts(addresses: Collection[str], allowance: Allowance, where: str) -> None:
+    for index, address in enumerate(addresses):
+        with _at(f"{where}.alert[{index}]"):
+            allowance.check_address(address)
+
+
+@contextmanager
+def _at(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (NotAllowed, ConfigError) as error:
+        is_placed = str(error).startswith(key.rpartition(".")[0] + ".")
+        raise type(error)(str(error) if is_placed else f"{key}: {error}") from None

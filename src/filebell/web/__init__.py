@@ -1,0 +1,1 @@
+"""The HTTP API, the monitor and the metrics. Imported only when `[http]` is set."""

@@ -1,0 +1,75 @@
+"""What the routes work with, and the parameters that they share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+from urllib.parse import parse_qsl
+
+import anyio
+from fastapi import Depends, HTTPException, Query, Request
+
+from filebell.model.errors import ConfigError
+from filebell.model.times import parse_time
+from filebell.service.operations import Operations
+from filebell.service.service import Service
+from filebell.web import limits
+
+LARGEST_SEQ = 2**62
+
+
+class Places:
+    """For requests that stay open."""
+
+    def __init__(self, count: int, what: str) -> None:
+        self._count, self._what, self.taken = count, what, 0
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        if self.taken >= self._count:
+            detail = f"{self._count} {self._what} are open, which is the limit; close one"
+            raise HTTPException(429, detail, {"retry-after": "5"})
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+
+class Context:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.database = service.node.database
+        self.operations = Operations(self.database, lambda: service.config)
+        self.changing = anyio.Lock()
+        self.streams = Places(limits.MOST_STREAMS, "streams")
+        self.waits = Places(limits.MOST_WAITS, "waits")
+
+    def moment(self, key: str, text: str | None) -> float | None:
+        try:
+            return parse_time(text, self.database.clock.now()) if text else None
+        except ConfigError as error:
+            raise ConfigError(f"{key}: {error}") from None
+        except (ValueError, OverflowError):
+            raise ConfigError(f"{key}: this time is out of range; write a later year") from None
+
+
+async def _context(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
+
+
+def file_name(request: Request, key: str) -> str:
+    """A query's value in which bytes that are not UTF-8 are kept, as in events."""
+    query = request.scope["query_string"].decode(errors="surrogateescape")
+    return dict(parse_qsl(query, errors="surrogateescape")).get(key, "")
+
+
+Here = Annotated[Context, Depends(_context)]
+Limit = Annotated[int, Query(ge=1, le=limits.LARGEST_PAGE)]
+Cursor = Annotated[int | None, Query(ge=0, le=LARGEST_SEQ, description="The last page's `next`.")]
+After = Annotated[int | None, Query(ge=0, le=LARGEST_SEQ, description="The same as `cursor`.")]
+Text = Annotated[str | None, Query(max_length=4096)]
+Moment = Annotated[
+    str | None,
+    Query(max_length=100, description="An ISO time, or a duration ago.", examples=["2h"]),
+]

@@ -1,0 +1,132 @@
+"""What every request must pass before a route sees it, and the headers of every answer."""
+
+import ipaddress
+import logging
+from collections.abc import Callable
+
+import anyio
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from filebell.model.errors import describe, ungrouped
+from filebell.service.config import HttpSettings
+from filebell.web.answers import refusal
+from filebell.web.bodies import read_body
+from filebell.web.tokens import Role, Tokens
+
+_OPEN_PATHS = frozenset({"/", "/favicon.ico", "/healthz", "/readyz", "/metrics"})
+_LOOKING = ("GET", "HEAD")
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "font-src 'self'; connect-src 'self'; manifest-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"x-frame-options", b"DENY"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+log = logging.getLogger("filebell")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Callable[[], tuple[HttpSettings, Tokens]]) -> None:
+        self._app = app
+        self._settings = settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_started = False
+
+        async def answer(message: Message) -> None:
+            nonlocal has_started
+            if message["type"] == "http.response.start":
+                has_started, message["headers"] = True, [*message["headers"], *_HEADERS]
+            await send(message)
+
+        try:
+            scope["role"] = self._admit(scope)
+            await self._serve(scope, await read_body(scope, receive), receive, answer)
+        except HTTPException as error:
+            await refusal(error)(scope, receive, answer)
+        except Exception as error:
+            log.error("http: %s %r: %s", scope["method"], scope["path"], describe(error))
+            if not has_started:
+                failure = HTTPException(500, "filebell failed to answer; its log says why")
+                await refusal(failure)(scope, receive, answer)
+
+    def _admit(self, scope: Scope) -> Role | None:
+        (http, tokens), headers, path = self._settings(), Headers(scope=scope), scope["path"]
+        role = tokens.role_of(headers.get("authorization", ""))
+        # On a public address any name may be ours, so only what needs no token is at stake.
+        if http.hosts or _is_loopback(http.host) or (path == "/metrics" and not role):
+            _check_host(headers.get("host", ""), http)
+        if _is_cross_site(headers, http) and not (path == "/" and scope["method"] in _LOOKING):
+            raise HTTPException(403, "another site's page may not use this API")
+        if path in _OPEN_PATHS or path.startswith("/static/"):
+            return role
+        if role is None:
+            detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
+            raise HTTPException(401, detail, {"www-authenticate": "Bearer"})
+        if role == "read" and scope["method"] not in _LOOKING:
+            raise HTTPException(403, "the read-only token can look but not act; use http.token")
+        return role
+
+    async def _serve(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            if not unread:
+                await anyio.sleep_forever()
+            return unread.pop()
+
+        async def end_with_client() -> None:
+            # A finished answer reads as a disconnection too. What acts is never cut short.
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            tasks.cancel_scope.cancel()
+
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                if scope["method"] in _LOOKING:
+                    tasks.start_soon(end_with_client)
+                await self._app(scope, replay, send)
+                tasks.cancel_scope.cancel()
+
+
+def _check_host(header: str, http: HttpSettings) -> None:
+    """Against DNS rebinding, by which another site's name comes to lead here."""
+    name = _name_in(header)
+    own = {http.host.lower(), *map(_name_in, http.hosts)}
+    if "." in name and not (name in own or name.endswith(".localhost") or _address(name)):
+        raise HTTPException(403, f"this server is not known as {name!r}; add that to http.hosts")
+
+
+def _is_cross_site(headers: Headers, http: HttpSettings) -> bool:
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    if (origin := headers.get("origin")) is None:
+        return False
+    own = (headers.get("host", ""), *http.hosts)
+    return origin.partition("://")[2].lower() not in (host.strip().lower() for host in own if host)
+
+
+def _name_in(host: str) -> str:
+    host = host.strip().lower()
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None

@@ -1,0 +1,248 @@
+"""The shapes of the answers, for the OpenAPI document. Tests hold the answers to them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from filebell.listening.standing import Reason
+from filebell.model.files import Kind
+from filebell.model.jobs import Origin, Status, StepStatus
+from filebell.state.alerts import AlertKind
+from filebell.state.expectations import Outcome
+
+Scope = Literal["listener", "flow"]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class Problem(Shape):
+    detail: str
+    """The cause and the remedy; a line for each problem."""
+
+
+class Gone(Problem):
+    resume_after: int
+    """No event after this one has been pruned."""
+
+
+class File(Shape):
+    url: str
+    path: str
+    name: str
+    size: int
+    modified: datetime
+    version: str
+    is_folder: bool
+    captures: dict[str, str]
+
+
+class Event(Shape):
+    id: str
+    seq: int
+    kind: Kind
+    listener: str
+    time: datetime
+    file: File
+
+
+class Step(Shape):
+    name: str
+    type: str
+    status: StepStatus
+    result: Any
+    error: str | None
+    attempts: int
+    started: datetime | None
+    finished: datetime | None
+
+
+class Job(Shape):
+    id: str
+    flow: str
+    label: str | None
+    status: Status
+    attempt: int
+    key: dict[str, str]
+    params: dict[str, Any]
+    events: list[Event]
+    files: list[File]
+    """Where they now are."""
+    members: dict[str, list[File]]
+    missing: list[str]
+    """The required members that its set lacks."""
+    steps: list[Step]
+    error: str | None
+    origin: Origin
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+    due: datetime | None
+    """When it is next tried, or stops gathering."""
+
+
+class Alert(Shape):
+    id: int
+    kind: AlertKind
+    about: str
+    """A listener or a flow."""
+    key: str
+    """A job's id, a path, a deadline, or empty."""
+    message: str
+    status: Literal["open", "resolved"]
+    raised: datetime
+    resolved: datetime | None
+    delivered: bool
+
+
+class Defined(Shape):
+    name: str
+    description: str
+    tags: list[str]
+    open_alerts: int
+    defined_by: Literal["file", "api"]
+    definition: dict[str, Any] | None
+    """What was PUT, with its secrets masked."""
+    problem: str | None
+    """Why what was PUT is not in use."""
+
+
+class Listener(Defined):
+    type: Literal["listener"]
+    url: str
+    status: Literal["running", "stopped", "invalid", Reason]
+    health: Literal["ok", "failing", "unknown"]
+    error: str | None
+    failures: int
+    """Failed scans in a row."""
+    last_scan: datetime | None
+    last_good_scan: datetime | None
+    next_scan: datetime | None
+    scan_seconds: float | None
+    files: int | None
+    held: int
+    unreadable: dict[str, str]
+    node: str | None
+
+
+class ChartedListener(Listener):
+    arrivals: list[int]
+    """Files that arrived or were updated in each of 24 hours. The last is the present hour."""
+
+
+class JobCounts(Shape):
+    new: int
+    ready: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+class Flow(Defined):
+    type: Literal["flow"]
+    status: Literal["running", "stopped", "paused", "disabled", "invalid"]
+    paused: bool
+    listener: list[str]
+    jobs: JobCounts
+    backlog_since: datetime | None
+    """When the oldest ready job was made."""
+
+
+class Node(Shape):
+    type: Literal["node"]
+    name: str
+    host: str
+    pid: int
+    labels: list[str]
+    started: datetime
+    listeners: list[str]
+    jobs: int
+
+
+class Overview(Shape):
+    time: datetime
+    can_act: bool
+    """False for the read-only token."""
+    arrivals_since: datetime
+    """The start of the first hour of each listener's `arrivals`."""
+    listeners: list[ChartedListener]
+    flows: list[Flow]
+    nodes: list[Node]
+    alerts: list[Alert]
+    """The newest 100 that are open."""
+    open_alerts: int
+
+
+class Why(Shape):
+    listener: str
+    path: str
+    status: Literal[
+        "ignored", "absent", "unseen", "held", "indicator", "baseline", "muted", "reported",
+        "deleted",
+    ]  # fmt: skip
+    rule: str | None
+    message: str
+    jobs: list[str]
+
+
+class Delivery(Shape):
+    scope: Scope
+    about: str
+    due: datetime
+    outcome: Outcome
+    expected: int
+    on_time: int
+    late: int
+    completed_at: datetime | None
+    """When the last of the late files came."""
+
+
+class Upcoming(Shape):
+    scope: Scope
+    about: str
+    due: datetime
+    expected: int
+
+
+class ScanRequested(Shape):
+    listener: str
+    paths: list[str] | None
+
+
+class Page(Shape):
+    next: int | str | None
+    """Pass it as `cursor` for the next page; null after the last."""
+
+
+class Events(Page):
+    items: list[Event]
+
+
+class Waited(Events):
+    timed_out: bool
+
+
+class Jobs(Page):
+    items: list[Job]
+
+
+class Alerts(Page):
+    items: list[Alert]
+
+
+class Listeners(Page):
+    items: list[Listener]
+
+
+class Flows(Page):
+    items: list[Flow]
+
+
+class Deliveries(Page):
+    items: list[Delivery]
+    """Past deadlines, newest first."""
+    upcoming: list[Upcoming]
+    """The next deadline of each listener and flow that has `expect`, soonest first."""

@@ -1,0 +1,120 @@
+"""How things stand: the overview, alerts and expected deliveries."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+
+from filebell.model.errors import ConfigError
+from filebell.model.times import format_time
+from filebell.service import parts
+from filebell.service.config import Config
+from filebell.state import alerts, event_counts, expectations
+from filebell.state.event_counts import HOUR
+from filebell.state.expectations import Outcome
+from filebell.state.sql import Txn
+from filebell.web import models, views
+from filebell.web.answers import Answer, listed
+from filebell.web.context import After, Context, Cursor, Here, Limit, Moment, Text
+
+_HOURS = 24
+
+router = APIRouter(tags=["overview"])
+
+
+@router.get("/overview", response_model=models.Overview)
+async def get_overview(here: Here, request: Request) -> Answer:
+    """All that the monitor's first page shows."""
+    found = await here.database.read(_overview, here, here.service.config)
+    return Answer({"can_act": request.scope["role"] == "act", **found})
+
+
+@router.get("/alerts", response_model=models.Alerts)
+async def list_alerts(
+    here: Here,
+    status: Literal["open", "resolved"] | None = None,
+    kind: alerts.AlertKind | None = None,
+    about: Text = None,
+    since: Moment = None,
+    cursor: Cursor = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Answer:
+    """Newest first."""
+    found = await here.database.read(
+        alerts.list_alerts,
+        about=about or None,
+        kind=kind,
+        is_open=None if status is None else status == "open",
+        since=here.moment("since", since),
+        before=cursor or after or None,
+        limit=limit + 1,
+    )
+    last = found[limit - 1].id if len(found) > limit else None
+    return listed((alert.to_json() for alert in found[:limit]), last)
+
+
+@router.get("/deliveries", response_model=models.Deliveries)
+async def list_deliveries(
+    here: Here,
+    about: Text = None,
+    outcome: Outcome | None = None,
+    cursor: Annotated[str | None, Query(max_length=300)] = None,
+    limit: Limit = 100,
+) -> Answer:
+    """How each deadline of an `expect` turned out, and the deadlines that come next."""
+    found = await here.database.read(
+        expectations.page_of_deadlines, about or None, outcome, _position(cursor), limit + 1
+    )
+    last = found[limit - 1] if len(found) > limit else None
+    return listed(
+        (deadline.to_json() for deadline in found[:limit]),
+        f"{last.due!r}:{last.scope}:{last.about}" if last else None,
+        upcoming=_upcoming(here.service.config, about, here.database.clock.now()),
+    )
+
+
+def _overview(txn: Txn, here: Context, config: Config) -> dict[str, Any]:
+    now = here.database.clock.now()
+    hours = range(int(now // HOUR) + 1 - _HOURS, int(now // HOUR) + 1)
+    arrivals = event_counts.arrivals(txn, hours)
+    listeners, flows = views.names_of(config, "listener"), views.names_of(config, "flow")
+    items = views.describe(txn, here, config, {"listener": listeners, "flow": flows})
+    return {
+        "time": format_time(now),
+        "arrivals_since": format_time(hours[0] * HOUR),
+        "listeners": [
+            item | {"arrivals": arrivals.get(item["name"], [0] * _HOURS)}
+            for item in items
+            if item["type"] == "listener"
+        ],
+        "flows": [item for item in items if item["type"] == "flow"],
+        "nodes": [item for item in items if item["type"] == "node"],
+        "alerts": [alert.to_json() for alert in alerts.list_alerts(txn, is_open=True)],
+        "open_alerts": sum(alerts.open_counts(txn).values()),
+    }
+
+
+def _upcoming(config: Config, about: str | None, now: float) -> list[dict[str, Any]]:
+    found = sorted(
+        (expect.next_deadline(now), subject, expect.min_files)
+        for subject, expect in parts.expected(config).items()
+        if not about or subject.about == about
+    )
+    return [
+        subject._asdict() | {"due": format_time(due), "expected": expected}
+        for due, subject, expected in found
+        if math.isfinite(due)
+    ]
+
+
+def _position(cursor: str | None) -> tuple[float, str, str] | None:
+    if not cursor:
+        return None
+    try:
+        due, scope, about = cursor.split(":", 2)
+        if scope in ("listener", "flow") and math.isfinite(float(due)):
+            return float(due), scope, about
+    except ValueError:
+        pass
+    raise ConfigError("cursor: pass the `next` of the page before, as it is")

@@ -1,0 +1,116 @@
+"""Serves HTTP beside a service, on its event loop."""
+
+import asyncio
+import logging
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from urllib.parse import quote
+
+import anyio
+import uvicorn
+
+from filebell.model.errors import Error
+from filebell.service.config import Config, HttpSettings
+from filebell.service.service import Service
+from filebell.web.application import make_application
+from filebell.web.connections import Connection
+from filebell.web.gate import Gate
+from filebell.web.tokens import Tokens
+
+_PARTING = 0.5
+
+log = logging.getLogger("filebell")
+
+
+class Server:
+    """Its port is taken first, so that a service that cannot have it starts nothing."""
+
+    def __init__(self, config: Config, http: HttpSettings, *, shows_link: bool) -> None:
+        self.url = ""
+        self._http, self._shows_link = http, shows_link
+        self._tokens = Tokens.of(config, http)
+        self._server: uvicorn.Server | None = None
+
+    @asynccontextmanager
+    async def beside(self, opening: AbstractAsyncContextManager[Service]) -> AsyncIterator[Service]:
+        with _bind(self._http) as port:
+            async with opening as service:
+                await self._start(service, port)
+                try:
+                    yield service
+                finally:
+                    try:
+                        await service.drain()  # Meanwhile, probes are answered.
+                    finally:
+                        await self._stop()
+
+    def follow(self, config: Config, http: HttpSettings) -> None:
+        """Take a reloaded config. What was opened with an old token ends."""
+        tokens = Tokens.of(config, http)
+        if tokens != self._tokens:
+            self._hang_up()
+        self._http, self._tokens = http, tokens
+
+    async def _start(self, service: Service, port: socket.socket) -> None:
+        settings = uvicorn.Config(
+            Gate(make_application(service), lambda: (self._http, self._tokens)),
+            http=Connection,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            proxy_headers=False,
+            server_header=False,
+        )
+        settings.load()
+        # Not `serve`, which takes over the signals and wakes ten times a second.
+        self._server = uvicorn.Server(settings)
+        self._server.lifespan = settings.lifespan_class(settings)
+        await self._server.startup([port])
+        self._announce(port)
+
+    def _announce(self, port: socket.socket) -> None:
+        host, number = port.getsockname()[:2]
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        self.url, file = _url(reachable, number), self._tokens.file
+        where = f"; its token is in {file}" if file else ""
+        log.info("serving the monitor and the API at %s%s", _url(host, number), where)
+        if self._shows_link and sys.stderr.isatty():
+            # Not through the log, which is kept and forwarded. A configured token is never shown.
+            fragment = f"#token={quote(self._tokens.token, safe='')}" if file else ""
+            print(f"\n  Open the monitor: {self.url}/{fragment}\n", file=sys.stderr, flush=True)
+
+    def _hang_up(self) -> None:
+        for connection in list(self._server.server_state.connections) if self._server else ():
+            connection.transport.abort()
+
+    async def _stop(self) -> None:
+        assert self._server
+        for listening in self._server.servers:
+            listening.close()
+        self._hang_up()
+        with anyio.CancelScope(shield=True):
+            await asyncio.sleep(0)
+            if requests := set(self._server.server_state.tasks):
+                for late in (await asyncio.wait(requests, timeout=_PARTING))[1]:
+                    late.cancel()
+
+
+def _bind(http: HttpSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
+    try:
+        port = socket.create_server((http.host, http.port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise Error(
+            f"http.listen: cannot listen on {http.listen}: {cause}; "
+            "stop the program that has this port, or name another address"
+        ) from None
+    # Connections inherit it. Without it, an answer's body waits for its head to be acknowledged.
+    port.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return port
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
