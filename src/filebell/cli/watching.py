@@ -17,6 +17,10 @@ from filebell.cli.options import (
 
 _SORTED_UP_TO = 50_000
 _FLOW_KEYS = ("concurrency", "retries", "retry_delay", "timeout", "rate")
+_HOT_FOLDER_KEYS = (
+    *("done", "failed", "results", "processing"),
+    *("result_file", "keep_failed", "overwrite", "purge_after"),
+)
 
 
 class _TakesCommand(click.Command):
@@ -87,6 +91,16 @@ def ls(url: str, as_json: bool, options: list[str], config: str | None, **flags:
 @click.option("--retry-delay", metavar="DURATION", help="[default: 10s, doubling to 10m]")
 @click.option("--timeout", metavar="DURATION", help="End a command that runs longer.")
 @click.option("--rate", metavar="N/DURATION", help="At most this many commands, such as 2/5s.")
+@click.option("--done", metavar="FOLDER", help="Move files here after success; false deletes them.")
+@click.option(
+    "--failed", metavar="FOLDER", help="And here after failure.  [default: source:.failed]"
+)
+@click.option("--processing", metavar="FOLDER", help="Meanwhile.  [default: source:.processing]")
+@click.option("--results", metavar="FOLDER", help="Gets what CMD writes to $FILEBELL_OUTPUT.")
+@click.option("--result-file/--no-result-file", default=None, help="Write NAME.result.json.")
+@click.option("--keep-failed/--no-keep-failed", default=None, help="Or keep only the log.")
+@click.option("--overwrite/--no-overwrite", default=None, help="Or number names that are taken.")
+@click.option("--purge-after", metavar="DURATION", help="Remove done files and results this old.")
 @json_option
 @storage_option
 @config_option
@@ -113,6 +127,7 @@ def watch(
       filebell watch 's3://bucket/in/*.csv' --state seen.db --json
       filebell watch sftp://feeds@host/outbox --indicator '{name}.done' -- ./load.sh {}
       filebell watch in --once --state seen.db
+      filebell watch in --done done --failed failed -- ./convert.sh {}
     """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     from filebell.cli.following import print_until_stopped, process_until_stopped
@@ -124,14 +139,21 @@ def watch(
     log_to_stderr()
     rules = given(flags)
     flow_keys = {key: rules.pop(key) for key in _FLOW_KEYS if key in rules}
+    hot_folder = {key: rules.pop(key) for key in _HOT_FOLDER_KEYS if key in rules}
     spec = ListenerSpec.parse(locate(url, options, config), rules, name)
     if not command:
-        for key in flow_keys:
+        for key in flow_keys | hot_folder:
             raise click.UsageError(f"--{key.replace('_', '-')} needs a command: -- CMD ARG...")
         return run(lambda: print_until_stopped(open_watch(spec, state, once=once), as_json))
-    from filebell.service.commanding import command_flow
+    from filebell.service.commanding import as_hot_folder, command_flow
 
-    flow = command_flow(spec, command, flow_keys)
+    if hot_folder and "done" not in hot_folder:
+        flag = next(iter(hot_folder)).replace("_", "-")
+        raise click.UsageError(f"--{flag} needs --done: a folder, or false to delete the files")
+    flow = command_flow(
+        spec, command, flow_keys | ({"hot_folder": hot_folder} if hot_folder else {})
+    )
+    spec = as_hot_folder(spec, flow)
     return run(lambda: process_until_stopped(open_watch(spec, state, once=once), flow))
 
 

@@ -1,8 +1,15 @@
 """What is done with a job's files before its first step and after its last."""
 
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from filebell.flows.intake import Intake
 from filebell.flows.settings import FlowSettings
+from filebell.flows.surroundings import Surroundings
+from filebell.model.jobs import JobRecord
+from filebell.state import hot_folders
+from filebell.state.sql import Txn
 
 if TYPE_CHECKING:
     from filebell.flows.execution import Execution
@@ -16,13 +23,35 @@ class Custody:
     `execution.save`.
     """
 
+    def __init__(self, flow: str) -> None:
+        self.flow = flow
+
+    def subscribe(self, txn: Txn) -> None:
+        """Runs when the flow has subscribed, in the same transaction."""
+        hot_folders.set_takes_files(txn, self.flow, False)
+
+    def claim(self, txn: Txn, claimed: Sequence[JobRecord]) -> None:
+        """Runs in the transaction in which this node takes these jobs."""
+
     async def before(self, execution: "Execution") -> None:
         """An error counts as it does in a step without retries."""
 
     async def after(self, execution: "Execution") -> None:
-        """`record.outcome` says how the steps ended. After any error only this is tried again,
-        and the job stays running. It is called if `record.holds_files`, which it clears."""
+        """`record.outcome` says how the steps ended; save it before moving anything.
+
+        After any error only this is tried again, and the job stays running. It is called if
+        `record.holds_files`, which it clears.
+        """
+
+    async def tidy(self) -> float:
+        """Do the chores that belong to no job, and say when to be called again."""
+        return math.inf
 
 
-def custody_for(settings: FlowSettings) -> Custody:
-    return Custody()
+def custody_for(flow: str, settings: FlowSettings, around: Surroundings, intake: Intake) -> Custody:
+    if settings.hot_folder is None:
+        return Custody(flow)
+    from filebell.flows.hot_folder.custody import HotFolder
+    from filebell.flows.hot_folder.site import Site
+
+    return HotFolder(Site(flow, settings, around, intake))

@@ -1,5 +1,7 @@
 """A flow: its subscription, the gathering of its jobs, and their running."""
 
+import math
+
 import anyio
 
 from filebell.flows.checking import check_flow
@@ -11,6 +13,7 @@ from filebell.flows.settings import FlowSettings
 from filebell.flows.surroundings import Surroundings
 from filebell.model.errors import StateUnavailable, ungrouped
 from filebell.state import events, flows, jobs
+from filebell.state.sql import Txn
 
 __all__ = ["Flow", "check_flow"]
 
@@ -37,7 +40,11 @@ class Flow:
     async def subscribe(self, subscriber: str | None = None) -> None:
         """Call before the next scan. A flow that is not enabled unsubscribes."""
         self._intake.subscriber = subscriber or self._intake.subscriber
-        await self._database.write(self._intake.subscribe, self._clock.now())
+        await self._database.write(self._subscribe, self._clock.now())
+
+    async def tidy(self) -> None:
+        """A hot folder takes up the files that belong to no job, and purges old ones."""
+        await self._plan.custody.tidy()
 
     async def run(self) -> None:
         """Until drained. Cancelling it ends the running jobs and puts them back."""
@@ -46,6 +53,7 @@ class Flow:
     async def run_due(self) -> list[Job]:
         """Make the jobs for all stored events, run what is due, and give the jobs that ran."""
         ran: set[int] = set()
+        await self.tidy()
         while True:
             await self.gather_all()
             # Those that find a file changed leave new jobs behind.
@@ -81,12 +89,21 @@ class Flow:
                 async with anyio.create_task_group() as tasks:
                     if not once:
                         tasks.start_soon(self._keep_gathering)
+                        tasks.start_soon(self._keep_tidy)
                     await runner.run()
                     tasks.cancel_scope.cancel()
         finally:
             self._runner = None
             self._ended.set()
         return runner.ran
+
+    def _subscribe(self, txn: Txn, now: float) -> None:
+        self._intake.subscribe(txn, now)
+        self._plan.custody.subscribe(txn)
+
+    async def _keep_tidy(self) -> None:
+        while (next_time := await self._plan.custody.tidy()) < math.inf:
+            await self._clock.sleep_until(next_time)
 
     async def _keep_gathering(self) -> None:
         patience = Patience(self.name)

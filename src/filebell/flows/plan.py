@@ -12,5 +12,5 @@ class Plan:
         self.settings = settings
         self.around = around
         self.intake = Intake(name, settings)
-        self.custody = custody_for(settings)
+        self.custody = custody_for(name, settings, around, self.intake)
         self.step_keys = [(step.name, step.type) for _, step in settings.every_step()]

@@ -38,7 +38,7 @@ class Runner:
         self._once = once
         due_by = self._clock.now() if once else math.inf
         self._claimant = Claimant(
-            plan.name, around.node, settings.concurrency, settings.rate, due_by
+            plan.name, around.node, settings.concurrency, settings.rate, due_by, plan.custody.claim
         )
         self._share = share_of(around)
         self._held = self._share.held[plan.name]

@@ -11,11 +11,13 @@ import anyio
 
 from filebell.flows import manual
 from filebell.flows.flow import Flow
+from filebell.flows.hot_folder.checking import HotFolders
 from filebell.flows.settings import FlowSettings
 from filebell.flows.steps.run import RunStep
 from filebell.flows.surroundings import Surroundings
 from filebell.listening.spec import ListenerSpec
 from filebell.model.errors import ConfigError, ungrouped
+from filebell.model.locations import Location, parse_location
 from filebell.service.stream import SUBSCRIBER
 from filebell.service.watching import Watch
 from filebell.state import flows
@@ -32,8 +34,30 @@ def command_flow(
             "shell, so give each argument by itself"
         )
     on = {"on": spec.rules.on} if "on" in spec.rules.model_fields_set else {}
+    if on and "hot_folder" in keys:
+        on["on"] = tuple(kind for kind in on["on"] if kind != "deleted") or on["on"]
     steps = [RunStep.verbatim(command)]
     return FlowSettings.parse({"listener": spec.name, "steps": steps, **on, **keys})
+
+
+def as_hot_folder(spec: ListenerSpec, settings: FlowSettings) -> ListenerSpec:
+    """The listener as the flow's hot folder needs it, if there is one."""
+    connections = _connections(spec, settings)
+    hot_folders = HotFolders({"": settings}, {spec.name: spec}, connections, os.getcwd())
+    if problems := [text for _, text in hot_folders.problems()]:
+        lines = (f"--{text[1:]}" if text[0] == "." else f"--done{text}" for text in problems)
+        raise ConfigError("\n".join(lines))
+    return hot_folders.fitted(spec)
+
+
+def _connections(spec: ListenerSpec, settings: FlowSettings) -> dict[str, Location]:
+    """There is only one `-o`, so it also holds for other buckets of the source's kind."""
+    source = spec.location
+    texts = (x.text for x in settings.hot_folder.folders.values()) if settings.hot_folder else ()
+    roots = ("/".join(text.split("/")[:3]) for text in texts if "://" in text)
+    buckets = (root for root in roots if source.scheme in ("s3", "gs", "az") and "{" not in root)
+    found = (parse_location(bucket, source.options) for bucket in buckets)
+    return {location.url: location for location in found if location.scheme == source.scheme}
 
 
 class Processing:
@@ -62,6 +86,7 @@ class Processing:
         """Until the listener ends and its work is done, or until drained. True if a job failed."""
         began = self._database.clock.now()
         flow = self._flow()
+        await flow.tidy()
         with ungrouped():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(flow.run)
@@ -89,7 +114,8 @@ class Processing:
 
     def _flow(self) -> Flow:
         listeners = {self._spec.name: self._spec}
-        around = Surroundings(self._database, self._watch.node.id, os.getcwd(), {}, listeners)
+        known = os.getcwd(), _connections(self._spec, self._settings), listeners
+        around = Surroundings(self._database, self._watch.node.id, *known)
         return Flow(self._spec.name, self._settings, around, SUBSCRIBER)
 
     def _end(self, failure: Exception | None) -> None:

@@ -31,6 +31,7 @@ class Claimant:
     rate: Rate | None
     due_by: float = math.inf
     """Jobs that were put off until later than this are left alone."""
+    on_claim: Callable[[Txn, Sequence[JobRecord]], None] = lambda txn, claimed: None
 
 
 class Report(NamedTuple):
@@ -169,6 +170,7 @@ def _claim(txn: Txn, who: Claimant, places: int, now: float) -> tuple[list[JobRe
     claimed = job_rows.load(txn, rows[:allowed])
     if claimed:
         _take(txn, who, claimed, now)
+        who.on_claim(txn, claimed)
     return claimed, next_start if len(rows) > allowed else math.inf
 
 
@@ -182,8 +184,9 @@ def _ripen(txn: Txn, flow: str, now: float) -> float:
 
 def _take(txn: Txn, who: Claimant, claimed: Sequence[JobRecord], now: float) -> None:
     txn.execute(_TAKE, {"taken": [job.seq for job in claimed], "node": who.node, "now": now})
-    count = sum(job.status == "ready" for job in claimed)
-    flows.tally(txn, who.flow, {"ready": -count, "running": count})
+    counts = Counter({"running": len(claimed)})
+    counts.subtract(job.status for job in claimed)
+    flows.tally(txn, who.flow, counts)
     if who.rate:
         same_moment = select(job_starts.c.count).filter_by(flow=who.flow, time=now)
         starts = len(claimed) + (txn.scalar(same_moment) or 0)

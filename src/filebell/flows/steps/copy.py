@@ -1,6 +1,5 @@
 """The `copy` step: streams the job's files, or its output, to any store."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -95,12 +94,4 @@ async def _is_copy(file: File, target: Location) -> bool:
         stamp = await connector.stat(target.path)
     if stamp is None or stamp.size != file.size:
         return False
-    return await _digest(file) == await _digest(File.at(target, FileInfo("", file.path, stamp)))
-
-
-async def _digest(file: File) -> bytes:
-    digest = hashlib.sha256()
-    async with file.open() as stream:
-        async for chunk in stream:
-            digest.update(chunk)
-    return digest.digest()
+    return await file.digest() == await File.at(target, FileInfo("", file.path, stamp)).digest()

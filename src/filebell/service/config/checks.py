@@ -9,10 +9,12 @@ from dataclasses import replace
 from filebell.alerts.addresses import channel_of
 from filebell.alerts.messages import NEEDS_SMTP
 from filebell.flows.checking import check_flow
+from filebell.flows.hot_folder.checking import HotFolders
 from filebell.flows.settings import FlowSettings
 from filebell.model.locations import Location
 from filebell.service.config.definitions import Config, ListenerDefinition
 from filebell.service.config.problems import Problems
+from filebell.service.config.sets import with_sets
 from filebell.sources.connections import make_connector
 
 
@@ -54,7 +56,8 @@ def check_flows(
     for name, flow in flows.items():
         problems += check_addresses(flow.alert, f"flows.{name}.alert", has_smtp=has_smtp)
         problems += check_flow(name, flow, base, connections, specs, has_smtp=has_smtp)
-    return problems
+    hot_folders = HotFolders(flows, specs, connections, base)
+    return problems + [f"flows.{name}.hot_folder{text}" for name, text in hot_folders.problems()]
 
 
 def checked(config: Config) -> Config:
@@ -78,8 +81,10 @@ def completed(config: Config) -> Config:
         name: flow if "stuck_after" in flow.model_fields_set else flow.model_copy(update=inherited)
         for name, flow in config.flows.items()
     }
+    specs = {name: listener.spec for name, listener in config.listeners.items()}
+    fitted = HotFolders(flows, specs, config.connections, config.base).fitted
     listeners = {
-        name: replace(listener, spec=listener.spec.beside_state(config.state))
+        name: replace(listener, spec=fitted(listener.spec.beside_state(config.state)))
         for name, listener in config.listeners.items()
     }
-    return replace(config, listeners=listeners, flows=flows)
+    return with_sets(replace(config, listeners=listeners, flows=flows))

@@ -1,0 +1,201 @@
+"""Carries out the moves that a job has stored, and finds out how interrupted ones ended."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from filebell.flows.hot_folder import stores
+from filebell.flows.hot_folder.cargo import Cargo, Parcel
+from filebell.flows.hot_folder.claiming import in_source
+from filebell.flows.hot_folder.layout import Layout
+from filebell.flows.hot_folder.site import Site
+from filebell.model.errors import Changed, Missing, StoreError, Unavailable
+from filebell.model.files import Stamp
+from filebell.model.jobs import JobFile, Place
+from filebell.model.locations import Location
+from filebell.sources.folders import FolderSum, list_folder
+from filebell.sources.handles import File
+from filebell.state import hot_folders, takings
+from filebell.state.sql import Txn
+
+if TYPE_CHECKING:
+    from filebell.flows.execution import Execution
+
+
+class Carrier:
+    def __init__(self, site: Site, execution: "Execution") -> None:
+        self.site = site
+        self.execution = execution
+        self.record = execution.record
+        self.cargo = Cargo.of(self.record)
+        self._untold = self.cargo.at("source")
+        """The listener has not heard yet how the taking of these ended."""
+
+    def file_of(self, parcel: Parcel | None) -> JobFile | None:
+        files = self.record.files
+        return files[parcel.file if parcel else 0] if files else None
+
+    def handle(self, parcel: Parcel) -> File:
+        return self.execution.job.items[parcel.file]
+
+    def layout(self, parcel: Parcel | None = None) -> Layout:
+        return self.site.layout_of(self.file_of(parcel))
+
+    def locate(self, url: str, parcel: Parcel | None = None) -> Location:
+        return self.site.locate(url, self.file_of(parcel))
+
+    def keep(self) -> None:
+        """Have the next report store where everything is, and tell the listener."""
+        self.cargo.keep(self.record)
+        if not self._untold:
+            return
+        unfinished = {parcel.file for parcel in self._untold if parcel.stage == "source"}
+        over = [parcel for parcel in self._untold if parcel.file not in unfinished]
+        self._untold = [parcel for parcel in self._untold if parcel.file in unfinished]
+        self._tell(over)
+
+    async def save(self) -> None:
+        self.keep()
+        await self.execution.save()
+
+    def relocate(self) -> None:
+        files = list(self.record.files)
+        for position, parcels in self.cargo.by_file():
+            files[position] = replace(files[position], place=_place(files[position], parcels))
+        if files != self.record.files:
+            self.execution.relocate(files)
+
+    async def unpack(self, folder: Parcel) -> None:
+        """Put a folder's files in its place. Raises `Changed` or `Missing` as `carry` does."""
+        location = self.locate(folder.url, folder)
+        try:
+            found = await list_folder(location, self.record.files[folder.file].current)
+        except (Changed, Missing):
+            await self.require_source(folder)
+            raise
+        members = [
+            Parcel(
+                folder.file, f"{folder.path}/{n}", "member", folder.stage, f"{folder.url}/{n}", s
+            )
+            for n, s in sorted(found.items())
+        ]
+        self.cargo.parcels.remove(folder)
+        self.cargo.parcels += members
+        if folder in self._untold:
+            self._untold.remove(folder)
+            self._untold += members
+
+    async def carry(self, parcel: Parcel, *, overwrite: bool = False) -> None:
+        """`Changed` and `Missing` are about the parcel itself; `Exists` is about its target."""
+        at = self.locate(parcel.url, parcel)
+        await self.execution.keep_open(at)
+        parcel.is_in_doubt = True
+        try:
+            stamp = await self._act(parcel, at, overwrite)
+        except (Changed, Missing) as error:
+            if await stores.stat(at) == parcel.stamp:
+                raise Unavailable(str(error)) from None
+            await self.require_source(parcel)
+            raise
+        self._arrive(parcel, stamp)
+
+    async def settle_doubts(self) -> None:
+        for parcel in self.cargo.parcels:
+            if parcel.is_in_doubt and not await self.has_arrived(parcel):
+                parcel.is_in_doubt = False
+
+    async def has_arrived(self, parcel: Parcel) -> bool:
+        """Finish the parcel's move if its target is already there. The old name may hold a new
+        file by now, so the target is looked at first."""
+        at = self.locate(parcel.url, parcel)
+        to = self.locate(parcel.target, parcel) if parcel.target else None
+        there = await stores.stat(to) if to else None
+        is_here = await stores.stat(at) == parcel.stamp
+        if parcel.goal == "processing":
+            if to is None or there is None:
+                return False
+            # A sender can give a new file the same size and time.
+            if is_here and not await stores.are_equal(at, parcel.stamp, to, there):
+                self._arrive(parcel, there)
+                return True
+        elif is_here:
+            if not (to and there and await stores.are_equal(at, parcel.stamp, to, there)):
+                return False
+        elif not await self._has_left(parcel, at, there):
+            return False
+        if not parcel.is_copied:
+            await stores.discard(at, parcel.stamp)
+        is_ours = there and (parcel.goal == "processing" or there.size == parcel.stamp.size)
+        self._arrive(parcel, there if is_ours else None)
+        return True
+
+    async def require_source(self, parcel: Parcel) -> None:
+        """A folder, mount or bucket that is gone is an outage, and not the end of its files."""
+        try:
+            await stores.check(self.layout(parcel).source)
+        except StoreError as error:
+            raise Unavailable(str(error)) from None
+
+    def remember_for_purging(self, url: str, stamp: Stamp) -> None:
+        if self.site.settings.purge_after is not None:
+            now = self.site.around.database.clock.now()
+            placed = hot_folders.Placed(url, stamp)
+            self.execution.also.append(lambda t: hot_folders.place(t, self.site.flow, placed, now))
+
+    async def _has_left(self, parcel: Parcel, at: Location, there: Stamp | None) -> bool:
+        """It is not at its old place in the version that was seen."""
+        if there and there.size == parcel.stamp.size:
+            return True
+        if parcel.role == "output" or parcel.stage == "source":
+            return False
+        # Whoever reads the target folder may have taken it from there already.
+        await self.require_source(parcel)
+        return await stores.stat(at) is None
+
+    async def _act(self, parcel: Parcel, at: Location, overwrite: bool) -> Stamp | None:
+        if parcel.target is None:
+            if not parcel.is_copied:
+                await stores.remove(at, parcel.stamp)
+            return None
+        to = self.locate(parcel.target, parcel)
+        await self.execution.keep_open(to)
+        act = stores.copy if parcel.is_copied else stores.move
+        return await act(at, parcel.stamp, to, overwrite=overwrite, tag=self.record.id)
+
+    def _arrive(self, parcel: Parcel, stamp: Stamp | None) -> None:
+        parcel.arrive(stamp)
+        if parcel.stage == "done" and stamp:
+            self.remember_for_purging(parcel.url, stamp)
+        self.record.memo.pop("outages", None)
+        self.execution.progress()
+
+    def _tell(self, parcels: Sequence[Parcel]) -> None:
+        job, also = self.record, self.execution.also
+        stayed = in_source(job, (parcel for parcel in parcels if parcel.stage == "left"))
+        for where, paths in in_source(job, parcels).items():
+            left = stayed.get(where, set())
+            also.append(partial(_end_takings, where, job.id, paths - left, left))
+
+
+def _place(file: JobFile, parcels: list[Parcel]) -> Place | None:
+    own = [parcel for parcel in parcels if parcel.role in ("file", "member")]
+    if not own or any(parcel.stage in ("source", "left") for parcel in own):
+        return None
+    first, info = own[0], file.event.file
+    if not info.is_folder:
+        checksum = "" if first.must_keep else info.stamp.checksum
+        return Place(first.url, first.stamp.with_checksum(checksum) if checksum else first.stamp)
+    total = FolderSum()
+    for member in own:
+        total.add(member.path.removeprefix(f"{info.path}/"), member.stamp)
+    return Place(first.url.removesuffix(first.path.removeprefix(info.path)), total.stamp)
+
+
+def _end_takings(
+    where: tuple[str, str], job: str, taken: set[str], left: set[str], txn: Txn
+) -> None:
+    if taken:
+        takings.taken(txn, *where, job, taken)
+    if left:
+        takings.left(txn, *where, job, dict.fromkeys(left))

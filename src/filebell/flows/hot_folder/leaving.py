@@ -1,0 +1,249 @@
+"""After the steps: results and files go where the job's outcome sends them."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import anyio
+
+from filebell.flows.hot_folder import notes, stores
+from filebell.flows.hot_folder.cargo import Cargo, Parcel
+from filebell.flows.hot_folder.carrier import Carrier
+from filebell.flows.hot_folder.naming import is_too_long
+from filebell.flows.hot_folder.shelving import Shelf
+from filebell.flows.hot_folder.taking import FAILURE_LOG, RETURNING, clear_source
+from filebell.model.errors import Changed, ConfigError, Exists, Missing, Unavailable
+from filebell.model.files import Stamp
+from filebell.model.locations import Location, parse_location
+from filebell.model.times import to_datetime
+
+_HAS_RESULTS = "has_results"
+_ENDED = "ended"
+
+log = logging.getLogger("filebell")
+
+
+class Leaving:
+    def __init__(self, carrier: Carrier) -> None:
+        self._carrier = carrier
+        self._cargo, self._record = carrier.cargo, carrier.record
+        self._execution, self._settings = carrier.execution, carrier.site.settings
+
+    async def run(self) -> None:
+        carrier, record = self._carrier, self._record
+        self._cargo.notes.setdefault(_ENDED, carrier.site.around.database.clock.now())
+        self._execution.note()
+        if self._has_remote_parts:
+            await carrier.save()  # However long a store takes, the steps are not run again.
+        await carrier.settle_doubts()
+        if self._cargo.notes.get(RETURNING):
+            await self._return()
+        elif record.outcome == "succeeded":
+            await self._succeed_or_give_up()
+        if record.outcome != "succeeded":
+            await self._fail()
+
+    def close(self) -> None:
+        """Only a job that can be retried needs to remember where its files are."""
+        self._record.holds_files = False
+        self._cargo.notes.pop(_ENDED)
+        if self._record.outcome == "succeeded" or not self._cargo.at("failed", "gone", "done"):
+            Cargo.drop(self._record)
+
+    @property
+    def _has_remote_parts(self) -> bool:
+        return not all(root.is_local for root in self._carrier.layout().roots.values())
+
+    async def _succeed_or_give_up(self) -> None:
+        try:
+            await self._deliver_results()
+            await self._succeed()
+        except (ConfigError, Changed) as error:
+            self._record.outcome, self._record.error = "failed", str(error)
+
+    async def _succeed(self) -> None:
+        shelf = Shelf(
+            self._carrier,
+            "done",
+            partial(self._folder, "done"),
+            overwrite=self._settings.overwrite,
+            companion=lambda folder: notes.RESULT_SUFFIX * self._wants_result_file(folder),
+        )
+        await self._put_away(shelf, self._cargo.at("processing"))
+        if extras := await self._clear_processing():
+            await self._put_away(shelf, extras)
+            await self._clear_processing()
+        self._carrier.relocate()
+        for parcel in {p.file: p for p in self._cargo.at("done") if _is_main(p)}.values():
+            await self._write_result_file(parcel)
+
+    async def _fail(self) -> None:
+        carrier = self._carrier
+        for folder in (p for p in self._cargo.at("source", "processing") if p.role == "folder"):
+            try:
+                await carrier.unpack(folder)
+            except (Changed, Missing):
+                folder.end("left")
+        shelf = Shelf(carrier, "failed", self._failed_folder)
+        log_file = (await self._failed_folder(None)).join(notes.FAILURE_NAME)
+        shelf.reserved.add(log_file.url)
+        await self._put_away(shelf, self._cargo.at("source", "processing"))
+        if extras := await self._clear_processing():
+            await self._put_away(shelf, extras)
+            await self._clear_processing()
+        if any(_is_main(parcel) for parcel in self._cargo.at("failed", "gone")):
+            carrier.relocate()
+            await clear_source(carrier)
+            template = self._settings.failure_template
+            text = await notes.failure_text(self._execution, template, is_local=log_file.is_local)
+            await stores.write(log_file, text, overwrite=True, tag=self._record.id)
+            self._cargo.notes[FAILURE_LOG] = log_file.url
+
+    async def _return(self) -> None:
+        """What cannot go back, because its name has come again, goes to `failed`."""
+        parcels = self._cargo.at("processing")
+        for parcel in parcels:
+            home = self._carrier.layout(parcel).source.join(parcel.path).url
+            parcel.must_keep = parcel.role != "shared"
+            parcel.aim("left", home if parcel.must_keep else None)
+        await self._carrier.save()
+        for parcel in parcels:
+            with suppress(Exists, Changed, Missing):
+                await self._carrier.carry(parcel)
+        del self._cargo.notes[RETURNING]
+
+    async def _put_away(self, shelf: Shelf, parcels: Sequence[Parcel]) -> None:
+        for parcel in parcels:
+            if not self._is_kept(parcel):
+                parcel.aim("gone")
+        await shelf.aim([parcel for parcel in parcels if self._is_kept(parcel)])
+        await self._carrier.save()
+        for parcel in parcels:
+            if parcel.goal:
+                await self._put(shelf, parcel)
+
+    async def _put(self, shelf: Shelf, parcel: Parcel) -> None:
+        try:
+            await shelf.put(parcel)
+        except (Changed, Missing):
+            found = await stores.stat(self._carrier.locate(parcel.url, parcel))
+            if parcel.stage == "source":
+                self._leave_with_indicator(parcel)
+            elif found is None:
+                log.warning("%s: %s is gone; a step took it", self._record.describe(), parcel.url)
+                parcel.end("gone")
+            else:
+                await self._put_changed(shelf, parcel, found)
+
+    async def _put_changed(self, shelf: Shelf, parcel: Parcel, found: Stamp) -> None:
+        parcel.stamp, parcel.must_keep = found, True
+        parcel.aim(None)
+        if self._record.outcome == "succeeded" and _is_main(parcel):
+            raise Changed(
+                f"{parcel.path!r} changed while it was processed: its sender was still writing "
+                "(raise stable_for), or a step changed it (write to the job's output instead)"
+            )
+        await self._put_away(shelf, [parcel])
+
+    def _leave_with_indicator(self, parcel: Parcel) -> None:
+        parcel.end("left")
+        for other in self._cargo.at("source"):
+            if other.file == parcel.file and other.is_indicator:
+                other.end("left")
+
+    def _is_kept(self, parcel: Parcel) -> bool:
+        if self._record.outcome == "succeeded":
+            return self._settings.done is not None and parcel.role != "shared"
+        return self._settings.keep_failed or parcel.must_keep
+
+    async def _deliver_results(self) -> None:
+        """They are copied, so the output stays whole until the job's end is stored."""
+        cargo, workspace = self._cargo, self._execution.job.workspace
+        if not self._settings.results or cargo.notes.get(_HAS_RESULTS):
+            return
+        await self._require_output()
+        output = parse_location(workspace.root / "output")
+        found = await stores.files_in(output)
+        cargo.parcels = [parcel for parcel in cargo.parcels if parcel.stage != "output"]
+        delivered = {parcel.path for parcel in cargo.parcels if parcel.role == "output"}
+        parcels = [
+            Parcel(0, path, "output", "output", output.join(path).url, stamp)
+            for path, stamp in sorted(found.items())
+            if path not in delivered
+        ]
+        cargo.parcels += parcels
+        folder = partial(self._folder, "results")
+        shelf = Shelf(self._carrier, "done", folder, overwrite=self._settings.overwrite)
+        if parcels:
+            await shelf.aim(parcels)
+            await self._carrier.save()
+        for parcel in parcels:
+            await shelf.put(parcel)
+        cargo.notes[_HAS_RESULTS] = True
+
+    async def _require_output(self) -> None:
+        """After a restart or on another node it may be gone; then its steps make it again."""
+        if expected := self._record.memo.get("output"):
+            found = await anyio.to_thread.run_sync(self._execution.job.workspace.fingerprint)
+            if not found.keys() >= set(expected):
+                self._record.outcome = None
+                raise Unavailable("its output was lost before it was delivered")
+
+    async def _write_result_file(self, parcel: Parcel) -> None:
+        file = self._carrier.handle(parcel)
+        location = self._carrier.locate(file.url + notes.RESULT_SUFFIX, parcel)
+        if not self._wants_result_file(location):
+            return
+        if is_too_long(location.path):
+            log.warning("%s: the name is too long for a result file", self._record.describe())
+            return
+        template, overwrite = self._settings.result_template, self._settings.overwrite
+        text = await notes.result_text(self._execution, template, file, is_local=location.is_local)
+        stamp: Stamp | None
+        try:
+            stamp = await stores.write(location, text, overwrite=overwrite, tag=self._record.id)
+        except Exists:  # The name was free when it was chosen, so an earlier attempt wrote it.
+            stamp = await stores.stat(location)
+        if stamp:
+            self._carrier.remember_for_purging(location.url, stamp)
+
+    def _wants_result_file(self, done: Location) -> bool:
+        if self._settings.result_file is None:
+            return done.is_local or self._settings.result_template is not None
+        return self._settings.result_file
+
+    async def _clear_processing(self) -> list[Parcel]:
+        """Remove the job's folders there. Gives what steps have left in them, now cargo too."""
+        parcels = [parcel for parcel in self._cargo.parcels if parcel.role != "output"]
+        homes = {self._carrier.layout(p).processing.join(self._record.id): p.file for p in parcels}
+        extras: list[Parcel] = []
+        for home, file in homes.items():
+            if await stores.remove_folders(home, (parcel.path for parcel in parcels)):
+                extras += (
+                    Parcel(file, path, "extra", "processing", home.join(path).url, stamp)
+                    for path, stamp in sorted((await stores.files_in(home)).items())
+                )
+        self._cargo.parcels += extras
+        return extras
+
+    async def _folder(self, key: str, parcel: Parcel | None) -> Location:
+        layout = self._carrier.layout(parcel)
+        if (template := self._settings.folders[key]).is_literal:
+            return layout.roots[key]
+        file = self._carrier.handle(parcel) if parcel and self._record.files else None
+        values = await notes.values_for(self._execution, template, file)
+        return layout.folder(key, values | {"now": to_datetime(self._cargo.notes[_ENDED])})
+
+    async def _failed_folder(self, parcel: Parcel | None) -> Location:
+        """One for the whole job. There must be one, even if its template cannot be filled in."""
+        layout = self._carrier.layout()
+        with suppress(ConfigError):
+            folder = (await self._folder("failed", None)).join(self._record.id)
+            if not layout.would_be_scanned(folder):
+                return folder
+        return layout.roots["failed"].join(self._record.id)
+
+
+def _is_main(parcel: Parcel) -> bool:
+    return parcel.role in ("file", "member")

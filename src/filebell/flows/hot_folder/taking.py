@@ -1,0 +1,130 @@
+"""Before the steps: a job's files move to `processing`, from the source or back from `failed`."""
+
+from contextlib import suppress
+
+from filebell.flows.endings import Failed, Stale
+from filebell.flows.hot_folder import stores
+from filebell.flows.hot_folder.cargo import Parcel
+from filebell.flows.hot_folder.carrier import Carrier
+from filebell.flows.hot_folder.claiming import aim_at_processing
+from filebell.flows.workspace import require_version
+from filebell.model.errors import Changed, Exists, Missing
+from filebell.state import hot_folders, takings
+
+RETURNING = "is_returning"
+"""In the cargo's notes: a file had changed, so the others go back to the source."""
+FAILURE_LOG = "failure_log"
+"""In the cargo's notes: where the log of the last failure is."""
+_RELEASED = "has_released"
+
+
+async def take(carrier: Carrier) -> None:
+    cargo = carrier.cargo
+    await carrier.settle_doubts()
+    await _unpack_folders(carrier)
+    await _look_first(carrier)
+    for parcel in cargo.at("source", "failed", "processing"):
+        if parcel.goal == "processing":
+            await _fetch(carrier, parcel)
+    _require_files(carrier)
+    carrier.relocate()
+    await clear_source(carrier)
+    await _clear_failure(carrier)
+
+
+async def clear_source(carrier: Carrier) -> None:
+    """Once the files are out: remove their emptied folders, and indicators that nobody needs."""
+    cargo = carrier.cargo
+    if cargo.notes.get(_RELEASED):
+        return
+    for position, parcels in cargo.by_file():
+        if (item := carrier.record.files[position].event.file).is_folder:
+            paths = (parcel.path.removeprefix(f"{item.path}/") for parcel in parcels)
+            await stores.remove_folders(carrier.locate(item.url, parcels[0]), paths)
+    for parcel in cargo.parcels:
+        if parcel.role == "shared" and parcel.stage != "left":
+            await _release(carrier, parcel)
+    cargo.notes[_RELEASED] = True
+
+
+async def _unpack_folders(carrier: Carrier) -> None:
+    folders = [parcel for parcel in carrier.cargo.parcels if parcel.role == "folder"]
+    for folder in folders:
+        try:
+            await carrier.unpack(folder)
+        except (Changed, Missing):
+            raise _stale(carrier, folder) from None
+    if folders:
+        aim_at_processing(carrier.site, carrier.record, carrier.cargo)
+        await carrier.save()
+
+
+async def _look_first(carrier: Carrier) -> None:
+    """Of several files, move none if one has changed. A move does not compare checksums."""
+    waiting = [parcel for parcel in carrier.cargo.at("source") if parcel.role == "file"]
+    for parcel in waiting:
+        file = carrier.handle(parcel)
+        if len(waiting) > 1 or file.stamp.checksum:
+            try:
+                await require_version(file)
+            except (Changed, Missing):
+                if not await carrier.has_arrived(parcel):
+                    await carrier.require_source(parcel)
+                    raise _stale(carrier, parcel) from None
+
+
+async def _fetch(carrier: Carrier, parcel: Parcel) -> None:
+    if parcel.stage == "failed":
+        # Whoever retries may have mended the file.
+        found = await stores.stat(carrier.locate(parcel.url, parcel))
+        if found and found != parcel.stamp:
+            parcel.stamp, parcel.must_keep = found, True
+    try:
+        await carrier.carry(parcel)
+    except (Changed, Missing, Exists) as error:
+        # A state that was restored from a backup does not know of the move.
+        if await carrier.has_arrived(parcel):
+            return
+        if isinstance(error, Exists):
+            raise
+        if parcel.stage == "source" and not parcel.is_indicator:
+            raise _stale(carrier, parcel) from None
+        parcel.end("left" if parcel.stage == "source" else "gone")
+
+
+def _require_files(carrier: Carrier) -> None:
+    for parcel in carrier.cargo.at("gone", "left"):
+        if parcel.role in ("file", "member", "folder"):
+            raise Failed(f"{parcel.path!r} was not kept, or is gone; put it in the source again")
+
+
+def _stale(carrier: Carrier, parcel: Parcel) -> Stale:
+    parcel.end("left")
+    for other in carrier.cargo.at("source"):
+        other.end("left")
+    carrier.cargo.notes[RETURNING] = True
+    return Stale([carrier.record.files[parcel.file]])
+
+
+async def _release(carrier: Carrier, parcel: Parcel) -> None:
+    """The last job to take a file that a shared indicator covers takes the indicator too."""
+    file, job = carrier.record.files[parcel.file], carrier.record
+    flag = file.event.file.indicator
+    assert flag
+    where = (file.event.listener, file.source, job.id)
+    await carrier.save()
+    database = carrier.site.around.database
+    if await database.write(hot_folders.begin_with_indicator, job.flow, *where, flag):
+        await stores.discard(carrier.layout(parcel).source.join(flag.path), flag.stamp.native)
+        carrier.execution.also.append(lambda txn: takings.taken(txn, *where, [flag.path]))
+        parcel.role = "indicator"
+        carrier.keep()
+
+
+async def _clear_failure(carrier: Carrier) -> None:
+    if url := carrier.cargo.notes.get(FAILURE_LOG):
+        log = carrier.locate(url)
+        await stores.discard(log, None)
+        with suppress(Missing):
+            await stores.remove_folders(log.parent, (p.path for p in carrier.cargo.parcels))
+        del carrier.cargo.notes[FAILURE_LOG]
