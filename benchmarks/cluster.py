@@ -86,7 +86,7 @@ def job_seconds(server, handler, count, nodes, max_jobs):
 
 
 async def listener_costs(state, folder, listeners):
-    """The seconds to store a first scan of `big`, and for a quiet scan by each of many listeners."""
+    """The seconds to store a first scan of `big`, and for many listeners' quiet scans."""
 
     def spec(name, path):
         return ListenerSpec.parse(parse_location(path), {"recursive": True}, name)

@@ -87,7 +87,7 @@ async def test_a_path_too_long_for_an_index_is_skipped_with_a_warning(database, 
     )
     async with open_shop(database, tmp_path) as shop:
         flow = await shop.flow(nothing)
-        await shop.drop(longest, too_long + "x")
+        await shop.drop(longest, f"x/{too_long}")
         assert [job.file.path for job in await flow.run_due()] == [longest]
     assert "paths of up to 2000 bytes" in caplog.text
 

@@ -5,7 +5,18 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, func, select, tuple_
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Select,
+    Text,
+    bindparam,
+    func,
+    literal,
+    select,
+    true,
+    tuple_,
+)
 
 from filebell.model.entries import Entry, Hold
 from filebell.model.files import Stamp
@@ -28,7 +39,7 @@ def fits(txn: Txn, path: str) -> bool:
 
 
 def by_path(txn: Txn, snapshot: int, paths: Iterable[str]) -> dict[str, Entry]:
-    queries = (_of(snapshot, _c.path.in_(group)) for group in in_groups(paths))
+    queries = (_at_paths(txn, snapshot, group) for group in in_groups(paths))
     return {entry.path: entry for query in queries for entry in _load(txn, query)}
 
 
@@ -141,6 +152,16 @@ def remove(txn: Txn, snapshot: int, paths: Collection[str]) -> None:
 
 def _of(snapshot: int, *conditions: ColumnElement[bool]) -> Select[Any]:
     return select(entries).where(_c.snapshot == snapshot, *conditions)
+
+
+def _at_paths(txn: Txn, snapshot: int, paths: Sequence[str]) -> Select[Any]:
+    if txn.dialect.name != "postgresql":
+        return _of(snapshot, _c.path.in_(paths))
+    # Given an IN list, it would read all of a snapshot that its statistics take to be small.
+    listed = literal(list(map(storable, paths)), ARRAY(Text))
+    wanted = func.unnest(listed).table_valued("path").render_derived()
+    found = _of(snapshot, _c.path == wanted.c.path).limit(1).lateral()
+    return select(found).select_from(wanted.join(found, true()))
 
 
 def _held(snapshot: int, limit: int, after: Entry | None) -> Select[Any]:

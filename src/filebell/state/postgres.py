@@ -33,7 +33,7 @@ VERDICT_TIMEOUT = 15.0
 _SETTINGS = f"""
     SET statement_timeout = '{STATEMENT_TIMEOUT}s'; SET lock_timeout = '1500ms';
     SET idle_in_transaction_session_timeout = '{STALL_TIMEOUT}s';
-    SET enable_seqscan = off; SET jit = off
+    SET enable_seqscan = off; SET plan_cache_mode = force_custom_plan; SET jit = off
 """
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # Grouped operations take their locks in no order. Giving way soon beats waiting for a deadlock.
