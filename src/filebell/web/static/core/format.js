@@ -48,6 +48,7 @@ export function duration(seconds) {
 /** Coarse on purpose: a screen full of ticking seconds is not calm. */
 export function relative(time, { isAhead = false } = {}) {
   const seconds = secondsSince(time) * (isAhead ? -1 : 1);
+  if (isAhead && seconds < -60) return `due ${relative(time)}`;
   if (seconds < 10) return isAhead ? "in a moment" : "just now";
   const [unit, length] = UNITS.find(([, each]) => seconds >= each);
   const amount = length === 1 ? seconds - (seconds % 10) : Math.floor(seconds / length);

@@ -88,7 +88,9 @@ export class Session {
     this.#isBusy = false;
     this.#take(...answers);
     const ended = performance.now();
-    this.#restsUntil = ended + Math.max(SHORTEST_REST, 4 * Math.min(ended - began, LONGEST_REST));
+    const wished = (this.overview && this.page.rest?.(this.route, this.overview)) ?? 0;
+    const earned = 4 * Math.min(ended - began, LONGEST_REST);
+    this.#restsUntil = ended + Math.max(SHORTEST_REST, earned, wished);
     const idle = this.#hasMissedTick ? 0 : LONGEST_REST * (document.hidden ? 6 : 1);
     this.#plan(Math.max(this.#restsUntil, ended + idle));
     this.#draw();
@@ -100,7 +102,7 @@ export class Session {
       this.signIn(null);
       this.isRefused = true;
     }
-    if (this.outage) return;
+    if (overview.reason) return;
     setServiceTime(overview.value.time);
     Object.assign(this, { overview: overview.value, updated: overview.value.time });
     Object.assign(this, { data: data.value ?? null, error: data.reason ?? null, isLoading: false });

@@ -96,13 +96,15 @@ const PAST = [
 
 function whatCame(delivery) {
   const { on_time: onTime, late, expected, due, completed_at: completed } = delivery;
+  if (onTime >= expected) return count(onTime, unit(delivery));
   if (!completed) return `${onTime + late} of ${count(expected, unit(delivery))}`;
   const delay = duration((Date.parse(completed) - Date.parse(due)) / 1000);
   return `${count(late, unit(delivery))} came ${delay} late`;
 }
 
 function history(deadlines, query) {
-  if (deadlines.length) return table(PAST, deadlines, (row) => `${nameOf(row)} ${row.due}`);
+  if (deadlines.length)
+    return table(PAST, deadlines, (row) => `${nameOf(row)} ${row.due}`, { isLog: true });
   if (query.outcome || query.cursor) return noMatch("deadlines", "deliveries");
   return empty("No deadline has passed yet", "Each is listed here as it passes.");
 }

@@ -1,4 +1,5 @@
 // A page has a `title`, a `view`, and a `load` if the overview is not all that it needs.
+// Its `rest` may ask for a longer pause between loads.
 // Until it has loaded, a view's `data` is null; if that failed, it shows its `problem`.
 
 import { card, empty, link } from "../parts/basics.js";

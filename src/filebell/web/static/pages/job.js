@@ -65,12 +65,12 @@ async function cancel({ id, status }) {
   }
 }
 
-function lacks({ missing, status }) {
+function lacks({ missing, status, events }) {
   if (!missing?.length) return null;
   const names = missing.map((name, index) => [index > 0 && ", ", code(name)]);
   const advice = [
     "It starts when the rest has come. If that was sent, ",
-    link("ask why", "why"),
+    link("ask why", "why", { listener: events[0]?.listener }),
     ".",
   ];
   return notice("warn", ["This set lacks ", names], status === "new" && advice);

@@ -1,17 +1,7 @@
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { sum, visible } from "../core/format.js";
-import {
-  at,
-  card,
-  empty,
-  fileName,
-  heading,
-  note,
-  nothing,
-  plainLink,
-  status,
-} from "../parts/basics.js";
+import { at, card, empty, fileName, heading, note, plainLink, status } from "../parts/basics.js";
 import { filters, named, noMatch, segments, select } from "../parts/filters.js";
 import { noFlows } from "../parts/flows.js";
 import { JOB_STATUSES, subjectOf, took } from "../parts/job-status.js";
@@ -28,7 +18,7 @@ const COLUMNS = [
   ["Job", "lead", identity],
   ["Flow", "broad", (job) => job.flow],
   ["Created", "broad", (job) => at(job.created)],
-  ["Took", "medium number", (job) => took(job) ?? nothing()],
+  ["Took", "medium number", (job) => took(job)],
 ];
 
 function identity(job) {
@@ -64,7 +54,7 @@ export function view({ overview: { flows }, query, data, problem }) {
 }
 
 function list(jobs, query, flows) {
-  if (jobs.length) return table(COLUMNS, jobs, (job) => job.id);
+  if (jobs.length) return table(COLUMNS, jobs, (job) => job.id, { isLog: true });
   if (Object.keys(query).length) return noMatch("jobs", "jobs");
   if (!flows.length) return noFlows();
   return empty(

@@ -19,7 +19,15 @@ export function signIn(session) {
       ["Open the link that ", code("filebell run"), " prints as it starts, or paste the "],
       [code("token"), " or ", code("read_token"), " from the config's ", code("[http]"), " table."],
     ),
-    field("Token", h("input", { type: "password", required: true, autofocus: true })),
+    field(
+      "Token",
+      h("input", {
+        type: "password",
+        autocomplete: "current-password",
+        required: true,
+        autofocus: true,
+      }),
+    ),
     h("button.primary", "Sign in"),
   );
 }

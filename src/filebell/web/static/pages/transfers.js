@@ -72,7 +72,7 @@ export function view({ overview, query, data, problem }) {
 }
 
 function list({ items: events, next }, query) {
-  if (events.length) return table(COLUMNS, events, (event) => event.id);
+  if (events.length) return table(COLUMNS, events, (event) => event.id, { isLog: true });
   if (next) return empty("Nothing in this stretch of the log", "Choose Older to search on.");
   const ask = link("ask why it was not picked up", "why", {
     listener: query.listener,

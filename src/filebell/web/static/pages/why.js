@@ -22,6 +22,12 @@ export function load({ query: { listener, path } }) {
   return listener && path ? get(`listeners/${encodeURIComponent(listener)}/why`, { path }) : null;
 }
 
+/** An answer may cost a login at a partner's server, which must not happen every second. */
+export function rest({ query }, { listeners }) {
+  const asked = query.path && listeners.find(({ name }) => name === query.listener);
+  return asked && !asked.url.startsWith("file:") ? 30_000 : 0;
+}
+
 export function view({ overview: { listeners }, query, data, problem }) {
   return [
     heading(

@@ -1,5 +1,5 @@
 import { h } from "../core/dom.js";
-import { capital, duration } from "../core/format.js";
+import { duration } from "../core/format.js";
 import { ago, link, note, prose, status } from "./basics.js";
 
 export const ALERT_KINDS = {
@@ -15,9 +15,13 @@ export function alertList(alerts, overview, { isWhole = false } = {}) {
     h(
       "li.alert",
       { key: alert.id },
-      status(toneOf(alert), ALERT_KINDS[alert.kind] ?? alert.kind),
+      h(
+        "div",
+        status(toneOf(alert), ALERT_KINDS[alert.kind] ?? alert.kind),
+        alert.resolved && note("Resolved"),
+      ),
       h("p", { class: !isWhole && "clipped" }, h("strong", alert.about), " ", message(alert)),
-      h("span.muted", ago(alert.raised), alert.resolved && note(`over after ${lasted(alert)}`)),
+      h("span.muted", ago(alert.raised), alert.resolved && note(`lasted ${lasted(alert)}`)),
       h("span", nextStep(alert, overview)),
     );
   return h("ul.rows", alerts.map(row));
@@ -28,7 +32,17 @@ function toneOf({ kind, resolved }) {
   return kind === "source_down" || kind === "job_failed" ? "bad" : "warn";
 }
 
-const message = (alert) => prose(capital(alert.message));
+/** Without the opening that says what the row already does. */
+function message({ about, key, message: text }) {
+  const openings = [
+    `job ${key} of ${about} for `,
+    `listener ${about}: `,
+    `flow ${about}: `,
+    `The listener ${about} `,
+  ];
+  return prose(text.slice(openings.find((opening) => text.startsWith(opening))?.length));
+}
+
 const lasted = (alert) => duration((Date.parse(alert.resolved) - Date.parse(alert.raised)) / 1000);
 
 function nextStep({ kind, about, key }, { listeners }) {

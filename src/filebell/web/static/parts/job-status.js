@@ -23,8 +23,8 @@ export function took(work) {
 }
 
 export function subjectOf({ files, key, origin }) {
-  const values = Object.values(key);
-  if (values.length) return `Set ${values.join(" · ")}`;
+  const parts = Object.entries(key).map((part) => part.join(" "));
+  if (parts.length) return `Set for ${parts.join(", ")}`;
   if (!files.length) return origin === "schedule" ? "Scheduled run" : "Run without files";
   return files[0].path + (files.length > 1 ? ` and ${files.length - 1} more` : "");
 }

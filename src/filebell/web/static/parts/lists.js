@@ -6,14 +6,18 @@ import { hrefWith } from "../core/route.js";
 
 export const PAGE_SIZE = 50;
 
-/** A column is `[label, class, row => content]`. The one of class `lead` heads a phone's card. */
-export function table(columns, rows, keyOf) {
+/**
+ * A column is `[label, class, row => content]`. On a phone, the one of class `lead` heads each row,
+ * and the others go without their labels if the table is a log.
+ */
+export function table(columns, rows, keyOf, { isLog = false } = {}) {
   const head = ([label, kind]) =>
     h("th", { scope: "col", class: kind }, kind === "actions" ? h("span.unseen", label) : label);
   const cells = (row) =>
     columns.map(([label, kind, cell]) => h("td", { class: kind, "data-label": label }, cell(row)));
   return h(
     "table",
+    { class: isLog && "log" },
     h("thead", h("tr", columns.map(head))),
     h(
       "tbody",

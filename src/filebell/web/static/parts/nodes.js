@@ -11,7 +11,7 @@ export function nodesCard(nodes) {
   return card("Nodes", null, nodes.length ? h("ul.rows", nodes.map(row)) : none);
 }
 
-function row({ name, host, pid, labels, started, listeners }) {
+function row({ name, host, pid, labels, started, listeners, jobs }) {
   const more = listeners.length - MOST_NAMES;
 
   return h(
@@ -20,7 +20,7 @@ function row({ name, host, pid, labels, started, listeners }) {
     h(
       "div",
       h("strong", { title: name }, host),
-      h("span.muted", ` holds ${count(listeners.length, "listener")}`),
+      h("span.muted", ` holds ${count(listeners.length, "listener")} and ${count(jobs, "job")}`),
       note(
         `Process ${pid}, started `,
         ago(started),

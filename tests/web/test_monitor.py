@@ -1,0 +1,403 @@
+"""The monitor in Chromium, against a real `filebell run`."""
+
+import http.server
+import os
+import re
+import signal
+import sys
+import threading
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from subprocess import PIPE, Popen
+from urllib.parse import quote
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from localservers.network import free_port
+from tests.support.browser import chromium
+from tests.support.commands import running, until
+
+TOKEN, READ_TOKEN = "full+token/with%41&signs", "only-looking"
+MARKUP = "<img src=x onerror=\"document.title='taken'\">"
+
+HTTP = f"""
+[http]
+listen = "127.0.0.1:${{PORT}}"
+token = "{TOKEN}"
+read_token = "{READ_TOKEN}"
+"""
+FEEDS = """
+[presets.quick]
+stable_for = 0
+existing = true
+
+[listeners]
+orders = { preset = "quick", url = "orders", pattern = "*.csv" }
+bulk = { preset = "quick", url = "bulk" }
+sales = { preset = "quick", url = "sales" }
+invoices = { preset = "quick", url = "invoices", pattern = "*.xml", indicator = "{name}.done" }
+bank = { preset = "quick", url = "bank", expect = { by = "*/2 * * * * *" } }
+
+[flows.load]
+listener = "orders"
+steps = [
+  { name = "show", run = ["cat", "{{ file.local }}"] },
+  { name = "load", run = ["sh", "load.sh"] },
+]
+hot_folder = { done = "./done", failed = "./failed" }
+
+[flows.merge]
+listener = "sales"
+steps = [{ run = ["true"] }]
+set.required = { header = "HDR_{day}.csv", lines = "LINES_{day}.csv" }
+"""
+LOAD = 'test -e "mended-$FILEBELL_JOB_ID" || { echo "the table is <b>locked</b>" >&2; exit 3; }'
+
+
+class Service:
+    def __init__(self, folder, config):
+        self.folder, self.port = folder, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        (folder / "filebell.toml").write_text(HTTP + config)
+
+    @contextmanager
+    def running(self):
+        with running("run", cwd=self.folder, env=os.environ | {"PORT": str(self.port)}) as command:
+            command.says("serving the monitor")
+            yield command
+
+    def get(self, path, **query):
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        url = f"{self.url}/api/v1/{path}"
+        return httpx.get(url, params=query, headers=headers, trust_env=False).json()
+
+    def drop(self, path, text="1,widget\n"):
+        (self.folder / "draft").write_text(text)
+        (self.folder / "draft").rename(self.folder / path)
+
+    def failed_job(self, name, text="1,widget\n"):
+        self.drop(f"orders/{name}", text)
+
+        def failed():
+            jobs = self.get("jobs", status="failed")["items"]
+            return [job["id"] for job in jobs if job["events"][0]["file"]["name"] == name]
+
+        return until(failed)[0]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def service(browser, tmp_path_factory):
+    service = Service(tmp_path_factory.mktemp("monitor"), FEEDS)
+    for name in "orders", "bulk", "sales", "invoices", "bank":
+        (service.folder / name).mkdir()
+    (service.folder / "load.sh").write_text(LOAD)
+    with service.running():
+        yield service
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens the monitor. A page that throws, breaks the policy or asks elsewhere fails."""
+    faults = []
+
+    def visit(url, place="", token=TOKEN, **options):
+        page = stack.enter_context(browser.new_context(**options)).new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda note: "Security Policy" in note.text and faults.append(note.text))
+        page.on("request", lambda sent: sent.url.startswith(f"{url}/") or faults.append(sent.url))
+        page.goto(f"{url}/#token={quote(token, safe='')}")
+        if place:
+            page.goto(f"{url}/#/{place}")
+        return page
+
+    with ExitStack() as stack:
+        yield visit
+    assert not faults
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=text, exact=True))
+
+
+def test_a_failed_job_is_found_understood_and_retried_without_a_reload(service, visit):
+    page = visit(service.url)
+    expect(row(page, "orders")).to_contain_text("Healthy")
+    page.evaluate("window.isFirstLoad = true")
+    job = service.failed_job("monday.csv")
+
+    alert = page.get_by_role("listitem").filter(has_text="monday.csv")
+    alert.get_by_role("link", name="Open the job").click()
+    expect(page.get_by_role("alert")).to_contain_text("the table is <b>locked</b>")
+    expect(page.get_by_role("region", name="Files")).to_contain_text(f"failed/{job}/monday.csv")
+
+    (service.folder / f"mended-{job}").touch()
+    button(page, "Retry").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("monday.csv Succeeded")
+    expect(page.get_by_role("region", name="Files")).to_contain_text("done/monday.csv")
+    expect(button(page, "Retry")).to_have_count(0)
+    assert page.evaluate("window.isFirstLoad")
+
+
+def test_a_set_says_what_it_lacks_and_is_cancelled_by_keyboard(service, visit):
+    service.drop("sales/HDR_0412.csv")
+    page = visit(service.url, "jobs?status=new")
+    page.get_by_role("link", name="Set for day 0412").press("Enter")
+    expect(page.get_by_text("This set lacks lines")).to_be_visible()
+
+    button(page, "Cancel job").press("Enter")
+    page.keyboard.press("Escape")
+    expect(button(page, "Cancel job")).to_be_focused()
+    assert service.get("jobs", flow="merge")["items"][0]["status"] == "new"
+    for key in "Enter", "Tab", "Enter":
+        page.keyboard.press(key)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Set for day 0412 Cancelled")
+
+
+def test_hostile_names_and_output_show_as_text(service, visit):
+    output = f"<script>document.title='taken'</script>{MARKUP}"
+    job = service.failed_job(f"{MARKUP}\n#?%41&\u202e.csv", output)
+    shown = f"{MARKUP}\\n#?%41&\\u202e.csv"
+    page = visit(service.url)
+    for place, text in [
+        ("", "<img src=x"),
+        ("alerts", "<img src=x"),
+        ("jobs", shown),
+        (f"jobs/{job}", output),
+        ("transfers?listener=orders", shown),
+    ]:
+        page.goto(f"{service.url}/#/{place}")
+        expect(page.get_by_role("main")).to_contain_text(text)
+        expect(page.locator("main :is(img, script, b)")).to_have_count(0)
+    page.get_by_role("link", name=shown).click()
+    expect(page.get_by_role("link", name=f"Open job {job}")).to_be_visible()
+    expect(page.locator("main img")).to_have_count(0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf8_can_be_asked_about(service, visit):
+    service.drop(os.fsdecode(b"bulk/caf\xe9 \xc3\xa9.txt"))
+    page = visit(service.url, "transfers?name=caf")
+    page.get_by_role("link", name="caf\\xe9 é.txt").click()
+    expect(page.get_by_text("It was picked up")).to_be_visible()
+
+
+def test_the_log_is_searched_and_updates_without_losing_focus_or_scroll(service, visit):
+    for number in range(55):
+        service.drop(f"bulk/part_{number:02}.txt")
+    until(lambda: len(service.get("events", name="part_")["items"]) == 55)
+    page = visit(service.url, "transfers")
+    search = page.get_by_label("File name")
+    search.press_sequentially("PART_0")
+    expect(page.locator("tbody tr")).to_have_count(10)
+    service.drop("bulk/part_0b.txt")
+    expect(page.locator("tbody tr")).to_have_count(11)
+    expect(search).to_be_focused()
+
+    page.keyboard.press("Backspace")
+    expect(page.locator("tbody tr")).to_have_count(50)
+    chosen = page.get_by_role("link", name="part_25.txt")
+    chosen.focus()
+    top = chosen.bounding_box()["y"]
+    assert page.evaluate("scrollY") > 0
+    service.drop("bulk/part_new.txt")
+    expect(row(page, "part_new.txt")).to_be_attached()
+    expect(chosen).to_be_focused()
+    assert chosen.bounding_box()["y"] == pytest.approx(top, abs=1)
+
+    page.get_by_role("link", name="Older").click()
+    expect(page.locator("tbody tr")).to_have_count(7)
+    page.get_by_label("Kind").select_option("deleted")
+    expect(page.get_by_text("No files match")).to_be_visible()
+
+
+def test_the_why_box_names_what_holds_a_file(service, visit):
+    service.drop("invoices/march.xml")
+    page = visit(service.url)
+    expect(row(page, "invoices").locator("[data-label=Held]")).to_have_text("1")
+    page.get_by_role("combobox", name="Listener").select_option("invoices")
+    page.get_by_role("textbox", name="File").fill("march.xml")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("is held until its indicator, march.xml.done")).to_be_visible()
+    service.drop("invoices/march.xml.done")
+    expect(page.get_by_text("It was picked up")).to_be_visible()
+
+    page.get_by_role("textbox", name="File").fill("../elsewhere.xml")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("is not a path below")
+
+
+def test_a_listener_is_paused_resumed_and_asked_to_scan(service, visit):
+    page = visit(service.url)
+    button(page, "Pause bulk").click()
+    expect(row(page, "bulk")).to_contain_text("Paused")
+    assert service.get("listeners/bulk")["status"] == "paused"
+    expect(button(page, "Resume bulk")).to_be_focused()
+    page.keyboard.press("Enter")
+    button(page, "Scan bulk now").click()
+    expect(page.get_by_role("status")).to_have_text("bulk is asked to scan.")
+    assert service.get("listeners/bulk")["status"] == "running"
+
+
+def test_a_missing_delivery_turns_late(service, visit):
+    page = visit(service.url, "deliveries")
+    past = page.get_by_role("region", name="Past deadlines")
+    expect(past.get_by_role("row").nth(1)).to_contain_text("Missing0 of 1 file")
+    service.drop("bank/statement.txt")
+    expect(past).to_contain_text(re.compile(r"Late1 file came .* late"))
+
+
+def test_a_read_only_token_is_offered_no_action(service, visit):
+    job = service.failed_job("tuesday.csv")
+    page = visit(service.url, token=READ_TOKEN)
+    expect(page.get_by_text("Read-only")).to_be_visible()
+    expect(row(page, "orders")).to_be_visible()
+    expect(page.get_by_role("button", name=re.compile("Pause|Scan"))).to_have_count(0)
+    page.goto(f"{service.url}/#/jobs/{job}")
+    expect(page.get_by_text("Why it failed")).to_be_visible()
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+
+def test_signing_in_and_out(service, visit):
+    page = visit(service.url, token="stale")
+    expect(page.get_by_role("alert")).to_contain_text("The token was not accepted")
+    assert page.url == f"{service.url}/#/"
+    page.get_by_label("Token").fill(f" {TOKEN} ")
+    page.keyboard.press("Enter")
+    expect(row(page, "orders")).to_be_visible()
+    page.reload()
+    expect(row(page, "orders")).to_be_visible()
+    button(page, "Sign out").click()
+    page.reload()
+    expect(page.get_by_text("Open the link that filebell run prints")).to_be_visible()
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(service, visit):
+    page = visit(service.url, color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(17, 20, 22)")
+    button(page, "Switch to the light theme").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(246, 246, 243)")
+
+
+def test_every_page_fits_a_phone(service, visit):
+    name = f"{'long' * 40}.csv"
+    job = service.failed_job(name, "wide" * 200)
+    page = visit(service.url, viewport={"width": 360, "height": 740})
+    for place, text in {
+        "": "Nodes",
+        "transfers?period=custom": name,
+        "jobs": name,
+        f"jobs/{job}": "widewide",
+        "deliveries": "Past deadlines",
+        "alerts": name,
+        f"why?listener=orders&path={name}": "It was picked up",
+        "jobs/0123": "There is no job",
+        "nowhere": "There is no such page",
+    }.items():
+        page.goto(f"{service.url}/#/{place}")
+        expect(page.get_by_role("main")).to_contain_text(text)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, place
+
+
+class OtherSite(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(b"<title>Another site</title><body>")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def other_site():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), OtherSite) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_page_of_another_origin_can_neither_read_nor_act(service, visit, other_site):
+    monitor = visit(service.url)
+    expect(row(monitor, "sales")).to_be_visible()
+    other = monitor.context.new_page()
+    other.goto(other_site)
+    attempt = "([url, options]) => fetch(url, options).then((got) => got.status, () => 'refused')"
+    overview, pause = (f"{service.url}/api/v1/{p}" for p in ("overview", "listeners/sales/pause"))
+    with_token = {"headers": {"Authorization": f"Bearer {TOKEN}"}}
+    assert monitor.evaluate(attempt, [overview, with_token]) == 200
+
+    for request in [
+        (overview, {"credentials": "include"}),
+        (overview, with_token),
+        (f"{service.url}/metrics", {}),
+        (pause, {"method": "POST", "mode": "no-cors", "credentials": "include"}),
+        (pause, {"method": "POST", **with_token}),
+    ]:
+        assert other.evaluate(attempt, list(request)) == "refused", request
+    assert service.get("listeners/sales")["status"] != "paused"
+    assert other.evaluate("localStorage.length + document.cookie.length") == 0
+
+    other.set_content(f'<iframe src="{service.url}/"></iframe>')
+    assert other.frames[1].url.startswith("chrome-error:")
+
+
+def test_an_empty_service_and_an_outage_say_what_to_do(tmp_path, visit):
+    service = Service(tmp_path, "")
+    with service.running() as command:
+        page = visit(service.url)
+        for tab, advice in {
+            "Transfers": "Put a file where a listener looks",
+            "Jobs": "Add a [flows.NAME] table",
+            "Deliveries": "give its listener expect =",
+            "Alerts": "There is nothing to do",
+            "Overview": "Add a [listeners.NAME] table",
+        }.items():
+            page.get_by_role("navigation").get_by_role("link", name=tab).click()
+            expect(page.get_by_role("main")).to_contain_text(advice)
+        command.end(signal.SIGTERM)
+    expect(page.get_by_role("alert")).to_contain_text("Check that filebell run is running")
+
+    many = (f'listeners.feed-{n:03} = {{ url = "{n}", enabled = false }}\n' for n in range(499))
+    config = "".join(many) + 'listeners.gone = { url = "gone" }\n'
+    (tmp_path / "filebell.toml").write_text(config + HTTP)
+    with service.running():
+        listeners = page.get_by_role("region", name="Listeners")
+        expect(listeners.get_by_role("row").nth(1)).to_contain_text(re.compile("^gone.*Failing"))
+        expect(page.get_by_role("alert")).to_have_count(0)
+        expect(listeners).to_contain_text("1\N{EN DASH}20 of 500")
+        page.keyboard.press("/")
+        page.keyboard.type("feed-321")
+        expect(listeners.locator("tbody tr")).to_have_text([re.compile("^feed-321")])
+
+
+def test_the_demo_prints_a_link_to_a_lively_monitor(visit, tmp_path):
+    script = Path(__file__).parents[2] / "examples/monitor_demo/main.py"
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    with Popen([sys.executable, script], stdout=PIPE, text=True, env=env) as demo:
+        try:
+            url, token = re.search(r"(http://\S+)/#token=(\S+)", demo.stdout.readline()).groups()
+            page = visit(url, token=token)
+            expect(row(page, "invoices").locator("[data-label=Held]")).to_have_text(
+                re.compile(r"\d")
+            )
+            expect(page.get_by_role("region", name="Open alerts")).to_contain_text(
+                "locked by a backup"
+            )
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0
+    assert not list(tmp_path.glob("filebell-demo-*"))
