@@ -29,10 +29,6 @@ SUITES = (
 )
 
 
-def measure(suite, scale):
-    return importlib.import_module(f"benchmarks.{suite}").measure(scale)
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
@@ -46,7 +42,8 @@ def main():
     is_met = True
     for suite in arguments.suites or SUITES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results = process.submit(measure, suite, arguments.scale).result()
+            measure = importlib.import_module(f"benchmarks.{suite}").measure
+            results = process.submit(measure, arguments.scale).result()
         (arguments.out / f"{suite}.json").write_text(json.dumps(list(map(asdict, results))))
         print(f"\n{report.table(results)}", flush=True)
         is_met &= all(result.is_met is not False for result in results)

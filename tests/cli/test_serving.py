@@ -205,3 +205,34 @@ def test_watch_once_retries_and_exits_1_if_a_command_fails(store, tmp_path):
     done = filebell("watch", store.url, *flags, "--", "sh", "-c", "echo try; false", status=1)
     assert done.stdout.split() == ["try"] * 3
     assert "not an executable" in filebell("watch", store.url, "--", "no such", status=2).stderr
+
+
+def test_a_stored_result_hides_variables_and_later_steps_get_it_whole(site):
+    site.configure("""
+        listeners.in = { url = "${PLACE}", stable_for = 0, existing = true }
+        [flows.load]
+        listener = "in"
+        steps = [
+          { name = "find", run = ["printf", "%s?sig=abc", "{{ file.local }}"] },
+          { name = "gate", run = ["test", "-e", "open"] },
+          { run = ["sh", "-c", 'printf %s "$0" > noted', "{{ steps.find.result.stdout }}"] },
+        ]
+    """)
+    site.touch("in/${PLACE}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLACE", str(site.folder / "in"))
+        [job] = site("run", "--once", status=1)
+        assert job["steps"][0]["result"]["stdout"] == "${PLACE}/$${PLACE}?sig=abc"
+        site.touch("open")
+        site("retry", job["id"])
+        site("run", "--once")
+    assert site.noted() == [f"{site.folder}/in/${{PLACE}}?sig=abc"]
+
+
+def test_a_local_file_that_changes_under_its_command_gets_a_new_job(store, tmp_path):
+    script = 'cat "$0"; echo; [ -e changed ] || { printf second > "$0"; touch changed; }'
+    store.put("a", b"first")
+    flags = ("--existing", "--on", "arrived", "--stable-for", "0.1")
+    with running("watch", store.url, *flags, "--", "sh", "-c", script, "{}", cwd=tmp_path) as watch:
+        assert [watch.line(), watch.line()] == ["first", "second"]
+        watch.says("cancelled")

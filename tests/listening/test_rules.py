@@ -214,6 +214,17 @@ async def test_a_folder_is_one_item_that_is_stable_when_all_in_it_is(database, s
         assert await rig.scan() + await rig.look(after=10) == ["updated batch_1"]
 
 
+@pytest.mark.parametrize("upload", ["b.csv.filepart", "_temporary/0/b.csv"])
+async def test_a_folder_waits_for_an_upload_that_has_stalled_in_it(database, store, upload):
+    store.put("job/a.csv")
+    store.put("job/.DS_Store")
+    store.put(f"job/{upload}")
+    async with listening(database, store, folders=True) as rig:
+        assert await rig.scan(after=3600) == []
+        (store.root / "job" / upload).rename(store.root / "job/b.csv")
+        assert await rig.scan() == ["arrived job"]
+
+
 async def test_a_folders_indicator_is_looked_for_inside_it(database, store, tmp_path):
     rules = {"folders": True, "indicator": "_SUCCESS", "delete_indicator": True}
     async with listening(database, store, **rules) as rig:

@@ -10,6 +10,9 @@ import pytest
 
 import filebell
 from filebell.listening import waiting
+from filebell.listening.spec import ListenerSpec
+from filebell.model.locations import parse_location
+from filebell.state import nodes
 from tests.support.clock import eventually
 from tests.support.stores import on_stores
 
@@ -168,3 +171,22 @@ async def test_wait_fails_for_a_refused_login_or_a_server_that_stays_away(store)
         await filebell.wait(store.url, options=store.wrong_credentials()[0], timeout=0)
     with store.outage(), pytest.raises(filebell.Unavailable):
         await filebell.wait(store.url, options=store.options, timeout=0.1, success_on_timeout=True)
+
+
+@on_stores("s3")
+@pytest.mark.parametrize(("target", "stable_for"), [("ready", 0), ("*", 0), ("*", 0.1)])
+async def test_wait_takes_a_last_look_whatever_the_interval(store, database, target, stable_for):
+    async def deliver():
+        await eventually(lambda: database.clock.now() + 3600 in database.clock.alarms)
+        store.put("ready")
+        database.clock.advance(58)
+        await eventually(lambda: not stable_for or database.clock.alarms[0] < until)
+        database.clock.advance(2)
+
+    location = parse_location(f"{store.url}/{target}", store.options)
+    spec = ListenerSpec.parse(location, {"interval": "1h", "stable_for": stable_for})
+    until = database.clock.now() + 60
+    async with nodes.join(database) as node, anyio.create_task_group() as tasks:
+        tasks.start_soon(deliver)
+        [event] = await waiting.wait_for_files(database, node, spec, until=until)
+    assert event.file.name == "ready"

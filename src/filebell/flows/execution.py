@@ -13,7 +13,7 @@ from filebell.flows.contents import list_contents
 from filebell.flows.endings import PASSING, Ending, Failed, PutOff, Stale, outage
 from filebell.flows.job import Job
 from filebell.flows.plan import Plan
-from filebell.flows.reports import columns_of
+from filebell.flows.reports import columns_of, restore_results
 from filebell.flows.staleness import raise_if_stale
 from filebell.flows.stepping import Stepper
 from filebell.flows.steps.base import Step
@@ -48,6 +48,7 @@ class Execution:
         self.plan = plan
         self.around = plan.around
         self.record = record
+        restore_results(record)
         self.job = Job(record, self.around.handle)
         self.variables = Variables(self.job, plan.settings.params, self.around)
         self.also: list[Operation] = []

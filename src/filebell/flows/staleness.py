@@ -1,6 +1,7 @@
 """Finds out whether a failure means that a job's files have changed."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from filebell.flows.endings import Stale, outage
 from filebell.flows.job import Job
@@ -32,6 +33,23 @@ async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> No
     if stale:
         await _require_sources(stale, around)
         raise Stale(stale)
+
+
+async def raise_if_changed(job: Job) -> None:
+    """After a step that had local files in place, where the sender could still write to them.
+
+    One that is gone was most likely moved by the step, and a new one would be an arrival.
+    """
+    changed: list[JobFile] = []
+    for stored, file in zip(job.record.files, job.items, strict=True):
+        if file.location.is_local and not (stored.place or file.is_folder):
+            try:
+                with suppress(Missing):
+                    await require_version(file)
+            except Changed:
+                changed.append(stored)
+    if changed:
+        raise Stale(changed)
 
 
 async def _require_sources(files: Sequence[JobFile], around: Surroundings) -> None:

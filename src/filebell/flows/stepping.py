@@ -3,17 +3,18 @@
 import logging
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import anyio
 
 from filebell.flows import endings
 from filebell.flows.endings import PASSING, Ending, Failed, PutOff, outage
-from filebell.flows.staleness import raise_if_stale
+from filebell.flows.staleness import raise_if_changed, raise_if_stale
 from filebell.flows.steps.base import Step, StepFailed
 from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint
 from filebell.model.clock import backoff
-from filebell.model.errors import Error, describe, ungrouped
+from filebell.model.errors import Error, StoreError, describe, ungrouped
 from filebell.model.jobs import OUTSIDE_WORK, StepRecord
 from filebell.model.times import format_duration
 
@@ -117,6 +118,7 @@ class Stepper:
         limit = step.time_limit(self._settings.timeout)
         with anyio.move_on_after(limit), ungrouped():
             record.result = await step.perform(self._execution, record)
+            await self._check_local_files()
             record.status = "succeeded"
             return
         raise StepFailed(f"timed out after {format_duration(limit or 0)}", record.result)
@@ -130,6 +132,8 @@ class Stepper:
             record.status, record.outages = "pending", record.outages + 1
             raise outage(record.outages, cause)
         await raise_if_stale(self._job, self._execution.around, error)
+        with suppress(StoreError):
+            await self._check_local_files()
         if not isinstance(error, Error):
             record.result = {"traceback": _traceback(error)}
         record.status, record.outages, record.memo = "failed", 0, {}
@@ -140,6 +144,10 @@ class Stepper:
         if not step.continue_on_error:
             raise Failed(cause)
         log.warning("%s goes on after %s", self._job.record.describe(), cause)
+
+    async def _check_local_files(self) -> None:
+        if self._execution.variables.gave_local_paths and self._job.record.origin == "event":
+            await raise_if_changed(self._job)
 
     async def _note_output(self, record: StepRecord) -> None:
         before = self._output

@@ -27,6 +27,11 @@ class Variables:
         """Files are checked again before a step is given their local paths."""
         self._locals = {}
 
+    @property
+    def gave_local_paths(self) -> bool:
+        """To the present step."""
+        return bool(self._locals)
+
     async def fill_params(self) -> None:
         job, templates = self._job, list(params.templates_in(self._params))
         values = await self.values({name for template in templates for name in template.names})

@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from filebell.model.entries import ABSENT, Entry
-from filebell.model.files import UNREAD, Kind, Stamp
+from filebell.model.files import UNFINISHED, Kind, Stamp
 from filebell.model.selection import Role, Selection
 from filebell.model.times import NANOSECONDS
 
@@ -101,7 +101,7 @@ def passed_over(entry: Entry, conditions: Conditions) -> Entry:
     """Take a finding of the baseline as known. A file that is not complete yet stays held."""
     if entry.is_indicator:
         return _at_rest(entry)
-    if entry.stamp.size < conditions.min_size:
+    if entry.stamp.size < conditions.min_size or entry.stamp.checksum == UNFINISHED:
         return entry
     return entry._replace(hold="baseline", due=None) if entry.gate else _at_rest(entry)
 
@@ -121,7 +121,7 @@ def settle(
     """Judge a due entry. Its indicator must have settled before this look began."""
     if not entry.is_present:
         return None, "deleted"
-    if entry.stamp.version.endswith(UNREAD):
+    if entry.stamp.version.endswith(UNFINISHED):
         return entry._replace(due=look.ended + max(look.stable_for, 1.0)), None
     if entry.is_indicator:
         return _at_rest(entry), None

@@ -1,13 +1,14 @@
 """Raises an alert for files that a rule has held for too long."""
 
 from filebell.listening.spec import ListenerSpec
+from filebell.model.files import UNFINISHED
 from filebell.model.times import format_duration
 from filebell.state import alerts, entries, snapshots
 from filebell.state.sql import Txn
 
 _MOST_ALERTS = 100
 _CAUSES = {
-    "stable_for": "it keeps changing",
+    "stable_for": "it is still being written",
     "min_size": "it is smaller than min_size",
     "indicator": "its indicator has not come",
 }
@@ -23,7 +24,8 @@ def review(txn: Txn, spec: ListenerSpec, stuck_after: float, now: float) -> None
     for path in stuck.keys() - raised:
         entry = stuck[path]
         # One that has not changed since it was first seen is only waiting for its stable_for.
-        if entry.hold != "stable_for" or entry.since != entry.held_since:
+        is_still = entry.since == entry.held_since and entry.stamp.checksum != UNFINISHED
+        if entry.hold != "stable_for" or not is_still:
             waited = format_duration(now - (entry.held_since or now))
             message = (
                 f"{path!r} in {spec.name} has been held for {waited}: {_CAUSES[str(entry.hold)]}"

@@ -2,19 +2,19 @@
 
 import hashlib
 import logging
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 import anyio
 
+from filebell.listening.items import FolderItems
 from filebell.listening.spec import ListenerSpec
 from filebell.model.errors import Changed, Denied, Missing, ungrouped
-from filebell.model.files import UNREAD, Stamp, is_plain_path
+from filebell.model.files import UNFINISHED, Stamp, is_plain_path
 from filebell.model.selection import Selection
+from filebell.sources import fences
 from filebell.sources.connector import Connector, Traits
-from filebell.sources.folders import FolderSum
 from filebell.sources.listing import ROOT_ANCHOR, Files, Listing, folder_pages, page_digest
 
 _STATS_AT_ONCE = 16
@@ -45,6 +45,7 @@ class Survey:
 
     async def scan(self, listing: Listing, selection: Selection) -> None:
         """Like `Connector.scan`, but with checksums, folders as items and the sentinel."""
+        await fences.check_location(self._spec.location)
         await self._check_sentinel()
         if self._rules.sentinel:
             listing.memo.pop(ROOT_ANCHOR, None)
@@ -59,6 +60,7 @@ class Survey:
     async def stat(self, paths: Collection[str]) -> dict[str, Stamp | None]:
         found: dict[str, Stamp | None] = {}
         waiting = iter(paths)
+        await fences.check_location(self._spec.location)
 
         async def work() -> None:
             for path in waiting:
@@ -111,36 +113,18 @@ class Survey:
             listing.is_unchanged = inner.is_unchanged
 
     async def _scan_folders(self, listing: Listing, selection: Selection) -> None:
-        sums: defaultdict[str, FolderSum] = defaultdict(FolderSum)
-        contents: defaultdict[str, FolderSum] = defaultdict(FolderSum)
-        items: dict[str, Stamp] = {}
-
-        def item_of(path: str) -> str | None:
-            return selection.item_of(path.rpartition("/")[0])
+        items = FolderItems(selection, self._checksums)
 
         async def add(digest: int, files: Files) -> None:
-            for path, stamp in files.items():
-                if (item := item_of(path)) is None:
-                    continue
-                if (role := selection.role(path)) and role.is_indicator:
-                    items[path] = stamp
-                else:
-                    sums[item].add(path.removeprefix(f"{item}/"), stamp.native)
-                    contents[item].add(path, stamp)
+            items.add(files)
             await anyio.lowlevel.checkpoint()
 
         inner = replace(listing, add=add, wants=lambda *_: True)
-        await self._scan_files(inner, lambda path: item_of(path) is not None)
-        for path, reason in list(listing.unreadable.items()):
-            if (item := selection.item_of(path)) is not None:
-                listing.unreadable.setdefault(item, reason)
-                sums.pop(item, None)
-        for item, total in sums.items():
-            content = contents[item].stamp.version
-            items[item] = total.stamp.with_checksum(content) if self._checksums else total.stamp
-        for digest, rows in folder_pages("", sorted((p, *stamp) for p, stamp in items.items())):
+        await self._scan_files(inner, items.holds)
+        found = items.finish(listing.unreadable)
+        for digest, rows in folder_pages("", sorted((p, *stamp) for p, stamp in found.items())):
             if listing.wants(digest, len(rows)):
-                await listing.add(digest, {row[0]: items[row[0]] for row in rows})
+                await listing.add(digest, {row[0]: found[row[0]] for row in rows})
 
     def _plain(self, files: Files) -> Files:
         odd = [path for path in files if not is_plain_path(path)]
@@ -169,5 +153,5 @@ class Survey:
                     digest.update(chunk)
         except (Changed, Missing):
             # It is being written or taken away; the next look will tell.
-            return stamp.with_checksum(UNREAD)
+            return stamp.with_checksum(UNFINISHED)
         return stamp.with_checksum(digest.hexdigest())

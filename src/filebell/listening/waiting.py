@@ -7,20 +7,21 @@ import anyio
 
 from filebell.listening import baselines
 from filebell.listening.glance import resolve
-from filebell.listening.listener import open_listener
+from filebell.listening.listener import Listener, open_listener
 from filebell.listening.spec import ListenerSpec
+from filebell.model.clock import Wakeup
 from filebell.model.errors import Missing, StoreError, Unavailable, WaitTimeout, ungrouped
 from filebell.model.files import EventInfo
 from filebell.sources.connections import connect
-from filebell.sources.connector import Connector
+from filebell.sources.connector import Connector, Traits
 from filebell.sources.handles import Event
 from filebell.state import events, listeners
 from filebell.state.database import Database
 from filebell.state.sql import Txn
 
 _BATCH = 2000
-_FIRST_LOOK = 2.0
-"""However short the timeout, the store gets this long to answer once."""
+_LAST_LOOK = 2.0
+"""At the timeout, however short that is, the store gets this long to answer once more."""
 
 
 async def wait_for_files(
@@ -47,8 +48,11 @@ async def wait_for_files(
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch)
+            await wait.sleep_until_last_chance(until)
+            wait.look_now()
             await database.clock.sleep_until(until)
-            with anyio.move_on_after(_FIRST_LOOK):
+            wait.look_now()
+            with anyio.move_on_after(_LAST_LOOK):
                 await wait.has_looked.wait()
             tasks.cancel_scope.cancel()
     if found:
@@ -72,12 +76,31 @@ class _Wait:
         self._modified_since = modified_since
         self._position = 0
         self.has_looked = anyio.Event()
+        self._wakeup = Wakeup(database.clock)
+        self._listener: Listener | None = None
+        self._traits: Traits | None = None
         self.trouble: StoreError | None = None
         if not spec.location.is_local:
             self.trouble = Unavailable(f"timed out: {spec.location} has not answered")
 
+    def look_now(self) -> None:
+        """Whatever the interval; unless a look is under way."""
+        if self.has_looked.is_set():
+            self.has_looked = anyio.Event()
+            self._wakeup.ring()
+            if self._listener:
+                self._listener.scan_now()
+
+    async def sleep_until_last_chance(self, until: float) -> None:
+        """The last moment at which a new file can still become stable in time."""
+        clock = self._database.clock
+        await clock.wait(self.has_looked, until)
+        stable_for = self._spec.stable_for(self._traits) if self._traits else 0
+        await clock.sleep_until(until - stable_for - _LAST_LOOK if stable_for else until)
+
     async def run(self) -> list[Event]:
         async with connect(self._spec.location) as connector:
+            self._traits = await connector.traits(self._spec.location.path)
             spec = await self._resolve(connector)
             if found := await self._matches(spec):
                 return found
@@ -87,7 +110,7 @@ class _Wait:
                 except Missing as error:
                     self.trouble = error
                     await self._database.write(self._start_empty, [spec])
-                    await self._pause(connector)
+                    await self._pause()
 
     async def _resolve(self, connector: Connector) -> ListenerSpec:
         forms = [self._spec, self._spec.as_file()] if self._spec.may_name_a_file else [self._spec]
@@ -103,14 +126,14 @@ class _Wait:
                 await self._database.write(self._start_empty, forms)
             except (Missing, Unavailable) as error:
                 self.trouble = error
-            await self._pause(connector)
+            await self._pause()
 
     async def _listen(self, spec: ListenerSpec) -> list[Event]:
         async with open_listener(self._database, self._node, spec) as listener:
-            listener.raises_alerts = False
+            listener.raises_alerts, self._listener = False, listener
             async with listener.taking_hints():
                 while True:
-                    count = listener.scanner.event_count
+                    count, latest = listener.scanner.event_count, listener.scanner.latest
                     try:
                         await listener.step()
                     except Unavailable as error:
@@ -123,7 +146,8 @@ class _Wait:
                         if listener.scanner.needs_scan:
                             await listener.scan()
                         return found
-                    self.has_looked.set()
+                    if listener.scanner.latest is not latest or not listener.is_well:
+                        self.has_looked.set()
 
     async def _matches(self, spec: ListenerSpec) -> list[Event]:
         found: list[Event] = []
@@ -143,7 +167,7 @@ class _Wait:
         for form in forms:
             baselines.start_empty(txn, form, self._database.clock.now())
 
-    async def _pause(self, connector: Connector) -> None:
+    async def _pause(self) -> None:
         self.has_looked.set()
-        interval = self._spec.interval(await connector.traits(self._spec.location.path))
-        await self._database.clock.sleep_until(self._database.clock.now() + interval)
+        interval = self._spec.interval(self._traits or Traits())
+        await self._wakeup.wait(self._database.clock.now() + interval)

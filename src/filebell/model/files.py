@@ -11,8 +11,9 @@ from filebell.model.times import NANOSECONDS, datetime_from_ns, format_time
 Kind = Literal["arrived", "updated", "deleted"]
 KINDS: tuple[Kind, ...] = ("arrived", "updated", "deleted")
 
-UNREAD = "unread"
-"""In place of the checksum of a file that changed while it was read. It never settles."""
+UNFINISHED = "unfinished"
+"""In place of a checksum: the file changed while it was read, or the folder holds an upload that
+is under way. Such a stamp never settles."""
 
 _CHECKSUM_MARK = "+sha256:"
 _LARGEST_NS = 2**63 - 1

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 MASK = "***"
 # Masking a shorter value would garble ordinary words, and so give it away.
@@ -13,14 +14,18 @@ _IN_TEXT = re.compile(
     r"|\b((?:AccountKey|SharedAccessSignature|password|sig|X-Amz-Signature|access_token)=)[^\s;&'\"]+",
     re.I,
 )
-_known: tuple[str, ...] = ()
+_masks: dict[str, str] = {}
+"""What is shown in place of each secret."""
+_variables: dict[str, str] = {}
+"""The value of each `${…}`."""
 
 
-def keep_secret(value: str) -> None:
-    """From now on, `redact` masks this value."""
-    global _known
-    if len(value) >= _SHORTEST and value not in _known:
-        _known = tuple(sorted((*_known, value), key=len, reverse=True))
+def keep_secret(value: str, variable: str | None = None) -> None:
+    """From now on this value is masked; as the `${…}` that it came from, if it did."""
+    if len(value) >= _SHORTEST:
+        _masks[value] = variable or _masks.get(value, MASK)
+        if variable:
+            _variables[variable] = value
 
 
 def keep_secret_options(options: Mapping[str, object]) -> None:
@@ -32,9 +37,28 @@ def keep_secret_options(options: Mapping[str, object]) -> None:
 
 
 def redact(text: str) -> str:
-    for secret in _known:
-        text = text.replace(secret, MASK)
-    return _IN_TEXT.sub(lambda found: (found[1] or found[2]) + MASK, text)
+    """For a message: without known secrets, and without what looks like one."""
+    masked = _any_of(*_masks).sub(lambda found: _masks[found[0]], text)
+    return _IN_TEXT.sub(lambda found: (found[1] or found[2]) + MASK, masked)
+
+
+def conceal(text: str) -> str:
+    """For data that is stored and used again: `reveal` gives its variables' values back.
+
+    A `${…}` that the text itself holds, perhaps from a file's name, is escaped and stays text.
+    """
+    secrets = _any_of(*_masks, *_variables)
+    return secrets.sub(lambda found: _masks.get(found[0], f"${found[0]}"), text)
+
+
+def reveal(text: str) -> str:
+    forms = _any_of(*_variables, *(f"${variable}" for variable in _variables))
+    return forms.sub(lambda found: _variables.get(found[0], found[0][1:]), text)
+
+
+@lru_cache(maxsize=8)
+def _any_of(*texts: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
 
 
 def _is_secret(key: str, value: str) -> bool:

@@ -5,6 +5,7 @@ import re
 _MARKS = re.compile(
     r"^\.|^~\$|^thumbs\.db\Z|\.(?:part|filepart|partial|crdownload|tmp|_copying_)\Z", re.I
 )
+_UNDER_WAY = {".part", ".filepart", ".partial", ".crdownload", "._copying_"}
 
 
 def name_marks(name: str) -> set[str]:
@@ -19,3 +20,9 @@ def folder_marks(folder: str) -> set[str]:
 
 def _is_temporary_folder(name: str) -> bool:
     return name.startswith(".") or name == "_temporary"
+
+
+def is_upload_under_way(path: str) -> bool:
+    """Dot files, `*.tmp` and the like may be left for good; these names never are."""
+    folder, _, name = path.rpartition("/")
+    return "_temporary" in folder_marks(folder) or bool(name_marks(name) & _UNDER_WAY)

@@ -13,7 +13,7 @@ from filebell.listening.spec import ListenerSpec
 from filebell.listening.standing import standing
 from filebell.model.entries import Entry
 from filebell.model.errors import ConfigError, StoreError
-from filebell.model.files import is_plain_path, join_path
+from filebell.model.files import UNFINISHED, is_plain_path, join_path
 from filebell.model.jobs import JobRecord
 from filebell.model.locations import parse_location
 from filebell.model.times import format_duration, format_time
@@ -164,6 +164,8 @@ class _Inquiry:
             return "was reported, and is about to be removed, as delete_indicator = true."
         if entry.stamp.size < rules.min_size:
             return f"is held: it has {entry.stamp.size} bytes, and min_size = {rules.min_size:d}."
+        if rules.folders and entry.stamp.checksum == UNFINISHED:
+            return "is held: an upload into it is under way, and ignore_temporary = true."
         if entry.hold == "min_age":
             return f"is held until {due}, as min_age = {format_duration(rules.min_age)}."
         if entry.hold == "stable_for" or not self._selection.indicator:

@@ -44,7 +44,7 @@ async def result_text(
     if len(job["events"]) > _MOST_LISTED:
         own = [event for event in job["events"] if event["file"]["path"] == file.path]
         job.update(events=own, files=[file.to_json()])
-    return json.dumps(copied(job | {"file": file.to_json()}, masked=True), indent=2) + "\n"
+    return json.dumps(copied(job | {"file": file.to_json()}, redact), indent=2) + "\n"
 
 
 async def failure_text(execution: "Execution", template: Template | None, *, is_local: bool) -> str:

@@ -77,10 +77,10 @@ class Expansion:
                     f"the environment variable {name} is not set; "
                     f"set it, or write ${{{name}:-DEFAULT}}"
                 )
-            value = os.environ[name]
+            value, written = os.environ[name], f"${{{name}}}"
         else:
             raise ConfigError(
                 "write ${NAME}, ${NAME:-DEFAULT} or ${file:PATH}, or $${ for a literal ${"
             )
-        keep_secret(value)
+        keep_secret(value, written)
         return value
