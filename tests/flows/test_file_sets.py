@@ -1,6 +1,7 @@
 """File sets: when they start, what they hold, and what is said about those that do not."""
 
 import os
+import random
 
 import pytest
 
@@ -10,6 +11,7 @@ from filebell.listening import publishing
 from filebell.model.errors import ConfigError, Missing
 from filebell.state import job_control
 from filebell.state.database import open_state
+from filebell.testing import make_event, make_job
 from tests.support.clock import eventually
 from tests.support.flows import nothing, open_shop, running
 
@@ -258,6 +260,19 @@ async def test_open_sets_follow_a_change_of_the_flow(shop, keys, expected):
     flow = await shop.flow(nothing, **keys)
     assert [job.key for job in await flow.run_due()] == expected
     assert "new" not in await shop.counts()
+
+
+async def test_a_name_with_too_long_a_key_holds_up_no_other(shop):
+    flow = await shop.flow(nothing, set={"required": {"it": {"path_regex": "(?P<id>.+)"}}})
+    letters = "".join(map(chr, random.Random(1).choices(range(0x100, 0x800), k=600)))
+    await shop.drop("/".join(letters[n : n + 100] for n in range(0, 600, 100)), "\udcf1")
+    assert [job.key for job in await flow.run_due()] == [{"id": "\udcf1"}]
+
+
+def test_a_job_for_users_tests_has_members():
+    job = make_job(members={"header": [make_event("a.hdr", "head")], "notes": []})
+    assert members(job) == {"header": ["a.hdr"], "notes": []}
+    assert job.members["header"] == job.files
 
 
 async def test_submit_takes_whole_sets_and_replay_passes_over_incomplete_ones(shop):

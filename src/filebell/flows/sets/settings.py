@@ -1,5 +1,6 @@
 """The `set` table of a flow."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,9 @@ from filebell.flows.members import Member, Members, first_match
 from filebell.model.errors import ConfigError
 from filebell.model.jobs import JobFile
 from filebell.model.settings import AnyCase, Duration, Settings
+
+# PostgreSQL cannot index much more.
+LONGEST_KEY = 2000
 
 Key = tuple[tuple[str, str], ...]
 
@@ -62,8 +66,10 @@ class SetSettings(Settings):
         info = file.event.file
         if (found := first_match(self.members, info.path, self.ignore_case)) is None:
             return None
+        if (key := self._key(found[1])) is None:
+            return None
         event = replace(file.event, file=replace(info, captures={**info.captures, **found[1]}))
-        return Assigned(self._key(found[1]), replace(file, event=event, member=found[0]))
+        return Assigned(key, replace(file, event=event, member=found[0]))
 
     def missing(self, files: Iterable[JobFile]) -> list[str]:
         present = {file.member for file in files}
@@ -74,5 +80,6 @@ class SetSettings(Settings):
         ranks = {name: rank for rank, name in enumerate(self.members)}
         return sorted(files, key=lambda file: (ranks[str(file.member)], file.event.file.path))
 
-    def _key(self, captures: dict[str, str]) -> Key:
-        return tuple((name, captures.get(name, "")) for name in self.key_names)
+    def _key(self, captures: dict[str, str]) -> Key | None:
+        key = {name: captures.get(name, "") for name in self.key_names}
+        return tuple(key.items()) if len(json.dumps(key)) <= LONGEST_KEY else None
