@@ -83,7 +83,7 @@ def serve(work, log):
 
 
 def main():
-    for stop in signal.SIGTERM, signal.SIGHUP:
+    for stop in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(stop, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),

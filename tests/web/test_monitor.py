@@ -198,6 +198,7 @@ def test_the_log_is_searched_and_updates_without_losing_focus_or_scroll(service,
         service.drop(f"bulk/part_{number:02}.txt")
     until(lambda: len(service.get("events", name="part_")["items"]) == 55)
     page = visit(service.url, "transfers")
+
     search = page.get_by_label("File name")
     search.press_sequentially("PART_0")
     expect(page.locator("tbody tr")).to_have_count(10)
@@ -218,7 +219,14 @@ def test_the_log_is_searched_and_updates_without_losing_focus_or_scroll(service,
 
     page.get_by_role("link", name="Older").click()
     expect(page.locator("tbody tr")).to_have_count(7)
+    page.get_by_label("Time").select_option("1h")
+    expect(page.locator("tbody tr")).to_have_count(50)
     page.get_by_label("Kind").select_option("deleted")
+    expect(page.get_by_text("No files match")).to_be_visible()
+    page.get_by_label("Kind").select_option("arrived")
+    page.get_by_label("Time").select_option("custom")
+    expect(page.locator("tbody tr")).to_have_count(50)
+    page.get_by_label("To", exact=True).fill("2020-01-01T00:00")
     expect(page.get_by_text("No files match")).to_be_visible()
 
 

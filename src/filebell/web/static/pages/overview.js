@@ -57,6 +57,16 @@ function figures({ listeners, flows }) {
 function openAlerts(overview) {
   const { alerts, open_alerts: total } = overview;
   if (!total) return null;
-  const all = link(total > MOST_ALERTS ? `All ${number(total)} alerts` : "All alerts", "alerts");
-  return card("Open alerts", all, alertList(alerts.slice(0, MOST_ALERTS), overview));
+  const shown = newestOfEach(alerts).slice(0, MOST_ALERTS);
+  const all = link(total > shown.length ? `All ${number(total)} alerts` : "All alerts", "alerts");
+  return card("Open alerts", all, alertList(shown, overview));
+}
+
+/** So that one noisy feed does not crowd out the others. */
+function newestOfEach(alerts) {
+  const groups = Map.groupBy(alerts, ({ kind, about }) => `${kind} ${about}`);
+  return [...groups.values()].map(([newest, ...older]) => ({
+    ...newest,
+    hasOlder: older.length > 0,
+  }));
 }

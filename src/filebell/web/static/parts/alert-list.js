@@ -19,6 +19,7 @@ export function alertList(alerts, overview, { isWhole = false } = {}) {
         "div",
         status(toneOf(alert), ALERT_KINDS[alert.kind] ?? alert.kind),
         alert.resolved && note("Resolved"),
+        alert.hasOlder && note("and older ones"),
       ),
       h("p", { class: !isWhole && "clipped" }, h("strong", alert.about), " ", message(alert)),
       h("span.muted", ago(alert.raised), alert.resolved && note(`lasted ${lasted(alert)}`)),

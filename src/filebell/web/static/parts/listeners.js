@@ -4,7 +4,7 @@ import { h } from "../core/dom.js";
 import { count, number, visible } from "../core/format.js";
 import { act, iconButton, pauseButton } from "./actions.js";
 import { arrivalsChart } from "./arrivals.js";
-import { ago, ahead, card, code, empty, link, nothing, plainLink, status } from "./basics.js";
+import { ago, ahead, card, code, empty, link, note, nothing, plainLink, status } from "./basics.js";
 import { filters, input, noMatch, segments } from "./filters.js";
 import { paged, table } from "./lists.js";
 
@@ -68,7 +68,7 @@ export const noListeners = () =>
 const COLUMNS = [
   ["Listener", "lead", identity],
   ["Health", "medium", (listener) => status(...health(listener))],
-  ["Last scan", "medium", (listener) => ago(listener.last_scan)],
+  ["Last scan", "medium", lastScan],
   ["Next scan", "medium", (listener) => h("span.muted", ahead(listener.next_scan))],
   ["Held", "narrow", held],
   ["Arrivals in 24 h", "chart", (listener) => arrivalsChart(listener.arrivals)],
@@ -82,6 +82,10 @@ function identity({ name, description, url, problem, error, unreadable }) {
     h("span.note.one-line", { title: url }, description || visible(url)),
     trouble && h("span.note.toned.bad.clipped", { title: trouble }, trouble),
   ];
+}
+
+function lastScan({ last_scan: last, last_good_scan: good, failures }) {
+  return [ago(last), failures > 0 && note(good ? ["last good ", ago(good)] : "never good")];
 }
 
 function held({ name, held: amount }) {
