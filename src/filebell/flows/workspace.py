@@ -16,7 +16,13 @@ from filebell.sources.handles import File
 
 MOST_REMEMBERED = 1000
 
+_PREFIX = "filebell-job-"
+
 Fingerprint = dict[str, tuple[int, int]]
+
+
+def is_in_a_workspace(real_path: str) -> bool:
+    return real_path.startswith(os.path.join(os.path.realpath(gettempdir()), _PREFIX))
 
 
 class Workspace:
@@ -30,7 +36,7 @@ class Workspace:
 
     @property
     def root(self) -> Path:
-        return Path(self.parent or gettempdir(), f"filebell-job-{self._job_id}")
+        return Path(self.parent or gettempdir(), _PREFIX + self._job_id)
 
     @property
     def output(self) -> Path:

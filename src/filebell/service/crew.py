@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -28,6 +29,7 @@ M = TypeVar("M", bound=Member)
 class _Post(Generic[M]):
     definition: object
     member: M
+    around: AbstractContextManager[object]
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     ended: anyio.Event = field(default_factory=anyio.Event)
 
@@ -35,7 +37,14 @@ class _Post(Generic[M]):
 class Crew(Generic[M]):
     """A member that fails is started again, and never stops another."""
 
-    def __init__(self, tasks: TaskGroup, clock: Clock) -> None:
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        clock: Clock,
+        around: Callable[[str], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """Each member runs inside `around(name)`."""
+        self._around = around
         self._tasks = tasks
         self._clock = clock
         self._posts: dict[str, _Post[M]] = {}
@@ -59,7 +68,7 @@ class Crew(Generic[M]):
             self._leaving[name] = self._posts.pop(name)
             self._tasks.start_soon(self._dismiss, self._leaving[name], patience)
         for name, member in members.items():
-            post = self._posts[name] = _Post(definitions[name], member)
+            post = self._posts[name] = _Post(definitions[name], member, self._around(name))
             self._tasks.start_soon(self._serve, name, post, self._leaving.get(name))
 
     async def drain(self, patience: float) -> None:
@@ -73,10 +82,11 @@ class Crew(Generic[M]):
 
     async def _serve(self, name: str, post: _Post[M], predecessor: _Post[M] | None) -> None:
         try:
-            if predecessor:
-                await predecessor.ended.wait()
-            with post.scope:
-                await self._keep_running(name, post.member)
+            with post.around:
+                if predecessor:
+                    await predecessor.ended.wait()
+                with post.scope:
+                    await self._keep_running(name, post.member)
         finally:
             post.ended.set()
             if self._leaving.get(name) is post:

@@ -18,7 +18,7 @@ from filebell.model.errors import ConfigError, StateError, describe, ungrouped
 from filebell.service import housekeeping, parts
 from filebell.service.config import Config, ListenerDefinition
 from filebell.service.node import Node, open_node
-from filebell.service.stored import with_stored
+from filebell.service.stored import fenced, with_stored
 from filebell.state import jobs, listeners
 from filebell.state.copying import copy_state
 from filebell.state.database import backend_for
@@ -54,7 +54,8 @@ async def run_once(
     outcome = Outcome()
 
     async def work(flow: Flow) -> None:
-        outcome.jobs.extend(await flow.run_due())
+        with fenced(lambda: config, "flow", flow.name):
+            outcome.jobs.extend(await flow.run_due())
 
     async with open_node(config.state, clock, labels) as node:
         database = node.database

@@ -1,18 +1,22 @@
 """What operators can see and do. It works on the state, whether or not a service is running."""
 
+import os
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
+import anyio
+
 from filebell.flows import manual
 from filebell.flows.job import Job
+from filebell.listening.spec import ListenerSpec
 from filebell.model.errors import ConfigError
 from filebell.model.files import is_plain_path
 from filebell.model.jobs import JobRecord
 from filebell.model.settings import did_you_mean
 from filebell.service import parts, status, why
 from filebell.service.config import Config
-from filebell.service.stored import with_stored
+from filebell.service.stored import fenced, with_stored
 from filebell.state import flows, job_control, jobs, listeners
 from filebell.state.database import Database, backend_for, open_state
 from filebell.state.sql import Txn
@@ -37,7 +41,8 @@ class Operations:
 
     async def why(self, listener: str, path: str) -> why.Explanation:
         require_name("listener", listener, self.config.listeners)
-        return await why.explain(self.database, self.config, listener, path)
+        with fenced(self._config, "listener", listener):
+            return await why.explain(self.database, self.config, listener, path)
 
     async def job(self, job_id: str) -> JobRecord:
         if found := await self.database.read(jobs.find, job_id):
@@ -56,6 +61,9 @@ class Operations:
         for path in paths or ():
             if not is_plain_path(path):
                 raise ConfigError(f"{path!r} is not a path below the source")
+        if paths and (defined := self.config.listeners.get(listener)):
+            has_link = await anyio.to_thread.run_sync(_cross_a_link, defined.spec, paths)
+            paths = None if has_link else paths  # A scan knows which links to follow.
         await self.database.write(listeners.request_scan, listener, paths or None)
 
     async def set_paused(self, name: str, is_paused: bool, kind: str | None = None) -> list[str]:
@@ -121,6 +129,17 @@ class Operations:
     @property
     def _now(self) -> float:
         return self.database.clock.now()
+
+
+def _cross_a_link(spec: ListenerSpec, paths: Sequence[str]) -> bool:
+    if not spec.location.is_local:
+        return False
+    root = os.path.realpath(spec.location.path)
+    folders = {os.path.dirname(os.path.join(root, path)) for path in paths}
+    try:
+        return any(os.path.realpath(folder) != folder for folder in folders)
+    except ValueError:
+        return True
 
 
 def require_name(kind: str, name: str, known: Collection[str]) -> None:

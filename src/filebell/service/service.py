@@ -20,7 +20,7 @@ from filebell.service.crew import Crew
 from filebell.service.housekeeping import keep_house
 from filebell.service.node import Node, open_node
 from filebell.service.placement import Placement
-from filebell.service.stored import has_changed, with_stored
+from filebell.service.stored import fenced, has_changed, with_stored
 from filebell.service.supervisor import Supervisor
 from filebell.state import alerts, expectations, listeners, nodes
 from filebell.state.definitions import TOPIC as DEFINITIONS_TOPIC
@@ -56,8 +56,9 @@ class Service:
         self._database = node.database
         self._max_jobs = max_jobs
         self._specs: dict[str, ListenerSpec] = {}
-        self._listeners = Crew[Supervisor](tasks, node.database.clock)
-        self._flows = Crew[Flow](tasks, node.database.clock)
+        fence = partial(fenced, lambda: self.config)
+        self._listeners = Crew[Supervisor](tasks, node.database.clock, partial(fence, "listener"))
+        self._flows = Crew[Flow](tasks, node.database.clock, partial(fence, "flow"))
         self._chores = Crew[_Chore](tasks, node.database.clock)
         self._sender = AlertSender(node.database, node.id, config.smtp, self._addresses_for)
         self._applying = anyio.Lock()

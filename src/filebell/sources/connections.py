@@ -11,6 +11,7 @@ from anyio.lowlevel import RunVar
 
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location
+from filebell.sources import fences
 from filebell.sources.connector import Connector
 from filebell.sources.options import ConnectionOptions
 
@@ -40,6 +41,7 @@ _shared: RunVar[dict[object, _Shared]] = RunVar("filebell connections")
 @asynccontextmanager
 async def connect(location: Location) -> AsyncIterator[Connector]:
     """The connector for this location's store. It closes when its last user leaves."""
+    await fences.check_location(location)
     pool = _shared.get(None) or {}
     _shared.set(pool)
     store = location.store

@@ -10,6 +10,7 @@ from filebell.model.errors import Error
 from filebell.service.service import Service
 from filebell.web.answers import Answer, explain, problems
 from filebell.web.context import Context
+from filebell.web.description import describe
 from filebell.web.routes import events, flows, jobs, listeners, overview, site
 
 PREFIX = "/api/v1"
@@ -26,11 +27,13 @@ def make_application(service: Service) -> FastAPI:
     )
     app.state.context = Context(service)
     for module in (overview, listeners, flows, events, jobs):
-        app.include_router(module.router, prefix=PREFIX, responses=problems(401, 403, 422, 503))
+        app.include_router(
+            module.router, prefix=PREFIX, responses=problems(401, 403, 413, 422, 503)
+        )
     app.include_router(site.router, include_in_schema=False)
 
     @app.get(f"{PREFIX}/openapi.json", include_in_schema=False)
-    async def describe() -> Answer:
-        return Answer(app.openapi())
+    async def document() -> Answer:
+        return Answer(describe(app, PREFIX))
 
     return app

@@ -60,7 +60,7 @@ async def _context(request: Request) -> Context:
 
 def file_name(request: Request, key: str) -> str:
     """A query's value in which bytes that are not UTF-8 are kept, as in events."""
-    query = request.scope["query_string"].decode(errors="surrogateescape")
+    query: str = request.scope["query_string"].decode(errors="surrogateescape")
     return dict(parse_qsl(query, errors="surrogateescape")).get(key, "")
 
 

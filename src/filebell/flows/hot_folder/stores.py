@@ -10,6 +10,7 @@ import anyio
 from filebell.model.errors import Changed, Missing
 from filebell.model.files import FileInfo, Stamp
 from filebell.model.locations import Location
+from filebell.sources import fences
 from filebell.sources.connections import connect
 from filebell.sources.folders import list_tree
 from filebell.sources.handles import File
@@ -38,6 +39,7 @@ async def copy(at: Location, stamp: Stamp, to: Location, *, overwrite: bool, tag
 
 async def move(at: Location, stamp: Stamp, to: Location, *, overwrite: bool, tag: str) -> Stamp:
     if at.store == to.store or (at.is_local and to.is_local):
+        await fences.check_location(to)
         async with connect(at) as connector:
             return await connector.move(at.path, to.path, stamp, overwrite=overwrite)
     moved = await copy(at, stamp, to, overwrite=overwrite, tag=tag)

@@ -23,6 +23,7 @@ from filebell.model.jobs import StepRecord
 from filebell.model.secrets import keep_secret
 from filebell.model.settings import Settings
 from filebell.model.times import format_time
+from filebell.sources import fences
 
 if TYPE_CHECKING:
     import httpx
@@ -118,6 +119,7 @@ class WebhookStep(Step):
         filled_in = url[prefix.rfind("/") :].partition("?")[0] if "?" not in prefix else ""
         if url != prefix and ".." in unquote(filled_in).split("/"):
             raise StepFailed("the file's name would lead out of the webhook's path; rename it")
+        fences.check_address(url)
         return url.strip()
 
     async def _headers(self, engine: Engine) -> dict[str, str]:

@@ -2,6 +2,16 @@
 
 from filebell.service.stored.allowance import Allowance, NotAllowed
 from filebell.service.stored.changing import Conflict, define, remove
+from filebell.service.stored.fencing import fenced
 from filebell.service.stored.merging import has_changed, with_stored
 
-__all__ = ["Allowance", "Conflict", "NotAllowed", "define", "has_changed", "remove", "with_stored"]
+__all__ = [
+    "Allowance",
+    "Conflict",
+    "NotAllowed",
+    "define",
+    "fenced",
+    "has_changed",
+    "remove",
+    "with_stored",
+]

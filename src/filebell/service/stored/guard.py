@@ -1,8 +1,4 @@
-"""Holds a definition to `http.allow`.
-
-Keys and steps are listed here, not taken from the settings: one that is added there is refused
-until someone has decided what it can reach.
-"""
+"""Holds a definition to `http.allow` and `http.allow_commands`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,29 +17,9 @@ from filebell.flows.templates import Template
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location, parse_location
 from filebell.model.rules import Rules
-from filebell.model.settings import Settings
 from filebell.service.config import Config, ListenerDefinition
 from filebell.service.stored.allowance import Allowance, NotAllowed
-
-RULES = """pattern regex path_regex exclude ignore_case recursive follow_links ignore_temporary
-    folders partitions indicator sentinel stable_for min_size min_age checksum delete_indicator on
-    existing exclude_when_not_running stop_when_met interval queue continue_on_failure"""
-_SHARED = "description enabled tags schedule expect alert stuck_after runs_on"
-_ANY_STEP = "name if retries retry_delay timeout continue_on_error"
-
-KEYS = {
-    "listener": f"url {RULES} {_SHARED}",
-    "flow": f"""listener on pattern label params concurrency rate batch set members verify retries
-        retry_delay timeout max_crashes steps {_SHARED}""",
-    "run": f"run env cwd user {_ANY_STEP}",
-    "call": f"call {_ANY_STEP}",
-    "copy": f"copy from if_exists {_ANY_STEP}",
-    "webhook": f"webhook secret headers auth {_ANY_STEP}",
-    "notify": f"notify subject message {_ANY_STEP}",
-    "wait": f"wait success_on_timeout modified_since timers {RULES} {_ANY_STEP}",
-    "temporal": f"temporal {_ANY_STEP}",
-    "temporal.temporal": "address namespace api_key tls workflow task_queue",
-}
+from filebell.service.stored.keys import check_keys, check_listener_keys
 
 
 def check_text(value: object, where: str) -> None:
@@ -54,18 +30,15 @@ def check_text(value: object, where: str) -> None:
         for index, item in enumerate(value):
             check_text(item, f"{where}[{index}]")
     for key, item in value.items() if isinstance(value, Mapping) else ():
-        if key == "options" and ".params" not in where:
-            raise NotAllowed(
-                f"{where}.options: options cannot come through the API; "
-                "define a connection in the config file, and name that"
-            )
         check_text(key, where)
         check_text(item, f"{where}.{key}")
 
 
 def check_listener(listener: ListenerDefinition, keys: Collection[str], config: Config) -> None:
     allowance, where = Allowance.of(config), f"listeners.{listener.spec.name}"
-    _check_keys(keys, "listener", where)
+    check_listener_keys(keys, where)
+    check_keys(listener.spec.rules, where)
+    check_keys(listener.settings, where)
     with _at(f"{where}.url"):
         allowance.check_location(listener.spec.location)
     _check_rules(listener.spec.rules, allowance, where)
@@ -74,10 +47,15 @@ def check_listener(listener: ListenerDefinition, keys: Collection[str], config: 
 
 def check_flow(name: str, flow: FlowSettings, config: Config) -> None:
     guard, where = _FlowGuard(flow, config), f"flows.{name}"
-    _check_keys(_given(flow), "flow", where)
+    check_keys(flow, where)
     _check_alerts(flow.alert, guard.allowance, where)
     for key, step in flow.every_step():
         guard.check_step(step, f"{where}.{key}")
+    if flow.hot_folder:
+        # It empties the source, so that must be allowed too.
+        for key, folder in {"source": Template("source:"), **flow.hot_folder.folders}.items():
+            with _at(f"{where}.hot_folder.{key}".removesuffix(".source")):
+                guard.check_template(folder)
 
 
 class _FlowGuard:
@@ -88,7 +66,7 @@ class _FlowGuard:
         self._sources = [listener.spec.location for listener in known]
 
     def check_step(self, step: Step, where: str) -> None:
-        checks: dict[str, Callable[[Any, str], None]] = {
+        checks: dict[str, Callable[[Any], None]] = {
             "run": self._command,
             "call": self._command,
             "copy": self._copy,
@@ -99,9 +77,10 @@ class _FlowGuard:
         }
         if step.type not in checks:
             raise NotAllowed(f"{where}: a {step.type} step cannot come through the API")
-        _check_keys(_given(step), step.type, where)
+        if isinstance(step, WaitStep):
+            _check_rules(Rules.parse(step.model_extra or {}), self.allowance, where)
         with _at(f"{where}.{step.type}"):
-            checks[step.type](step, where)
+            checks[step.type](step)
 
     def check_template(self, template: Template) -> None:
         """What a file's name adds stays below the last `/` of what is written out."""
@@ -113,24 +92,26 @@ class _FlowGuard:
 
     def _readings(self, text: str) -> Iterator[Location]:
         config = self._config
-        if text.startswith("source:") and not self._sources:
+        if text.startswith("source:") and not self._flow.listener:
             raise NotAllowed("source: needs a listener, whose source is in http.allow")
+        if text.startswith("source:") and not self._sources:
+            return  # Its listener is unknown, which the config's own check says better.
         for source in [{"source": source} for source in self._sources] or [{}]:
             yield parse_location(
                 text, connections={**config.connections, **source}, base=config.base
             )
 
-    def _command(self, step: Step, where: str) -> None:
+    def _command(self, step: Step) -> None:
         if not self.allowance.allows_commands:
             raise NotAllowed("this step runs code, which needs http.allow_commands = true")
 
-    def _copy(self, step: CopyStep, where: str) -> None:
+    def _copy(self, step: CopyStep) -> None:
         self.check_template(step.target)
 
-    def _notify(self, step: NotifyStep, where: str) -> None:
+    def _notify(self, step: NotifyStep) -> None:
         self.allowance.check_address(step.notify)
 
-    def _webhook(self, step: WebhookStep, where: str) -> None:
+    def _webhook(self, step: WebhookStep) -> None:
         if "host" in map(str.lower, step.headers):
             raise NotAllowed("a Host header would name another server; drop it")
         start = step.webhook.prefix(self._flow.params)
@@ -139,17 +120,15 @@ class _FlowGuard:
         if not (is_whole or "?" in start):
             self.allowance.check_address(fixed_part(start))
 
-    def _wait(self, step: WaitStep, where: str) -> None:
-        rules = step.model_extra or {}
-        _check_rules(Rules.parse(rules), self.allowance, where)
+    def _wait(self, step: WaitStep) -> None:
+        has_rules = step.model_extra or step.pattern
         if not isinstance(step.wait, LikeListener):
             self.check_template(step.wait)
-        elif (rules or step.pattern) and (like := self._config.listeners.get(step.wait.listener)):
+        elif has_rules and (like := self._config.listeners.get(step.wait.listener)):
             # With other rules it would see, or remove, what that listener does not.
             self.allowance.check_location(like.spec.location)
 
-    def _temporal(self, step: TemporalStep, where: str) -> None:
-        _check_keys(_given(step.temporal), "temporal.temporal", f"{where}.temporal")
+    def _temporal(self, step: TemporalStep) -> None:
         self.allowance.check_address(f"temporal://{step.temporal.address}")
 
 
@@ -158,20 +137,6 @@ def _is_parameter(template: Template, params: Mapping[str, Any]) -> bool:
     name = template.text.replace(" ", "").removeprefix("{{params.").removesuffix("}}")
     value = params.get(name) if name.isidentifier() else None
     return isinstance(value, Template) and value.is_literal
-
-
-def _given(settings: Settings) -> list[str]:
-    """Those that only repeat a default, or that the config added, are given too."""
-    fields = type(settings).model_fields
-    names = sorted(settings.model_fields_set)
-    return [(name in fields and fields[name].alias) or name for name in names]
-
-
-def _check_keys(keys: Collection[str], table: str, where: str) -> None:
-    for key in sorted(set(keys) - set(KEYS[table].split())):
-        raise NotAllowed(
-            f"{where}.{key}: this key cannot come through the API; use the config file"
-        )
 
 
 def _check_rules(rules: Rules, allowance: Allowance, where: str) -> None:
@@ -193,5 +158,4 @@ def _at(key: str) -> Iterator[None]:
     try:
         yield
     except (NotAllowed, ConfigError) as error:
-        is_placed = str(error).startswith(key.rpartition(".")[0] + ".")
-        raise type(error)(str(error) if is_placed else f"{key}: {error}") from None
+        raise type(error)(f"{key}: {error}") from None

@@ -13,6 +13,7 @@ from filebell.model.files import KINDS, EventInfo
 from filebell.model.waits import WaitSettings
 from filebell.service.library import wait_for
 from filebell.service.operations import require_name
+from filebell.service.stored import fenced
 from filebell.state import event_pages, events
 from filebell.state.database import Database
 from filebell.state.event_search import EventFilter
@@ -66,7 +67,7 @@ async def wait(
     since = here.moment("modified_since", modified_since)
     settings = WaitSettings.parse({"timeout": timeout, "success_on_timeout": True})
     settings = settings.model_copy(update={"modified_since": since})
-    with here.waits.take():
+    with here.waits.take(), fenced(lambda: config, "listener", name):
         found = await _first_news(here.database, config.listeners[name].spec, settings)
     return listed((event.to_json() for event in found[: limits.LARGEST_PAGE]), timed_out=not found)
 
