@@ -35,6 +35,15 @@ async def test_a_member_that_changes_at_the_start_is_gathered_again(database, tm
         assert await shop.counts() == {"cancelled": 1, "succeeded": 1}
 
 
+async def test_a_cancelled_open_set_goes_to_failed_and_takes_no_more(database, tmp_path, store):
+    async with open_hot_shop(database, tmp_path, store, read, flow={"set": PAIR}) as shop:
+        await shop.process("a.hdr")
+        job = await shop.operate(job_control.cancel, *await shop.jobs())
+        await shop.process("a.dat")
+        assert {"in/a.dat", f"failed/{job.id}/a.hdr"} <= shop.contents().keys()
+        assert await shop.counts() == {"cancelled": 1, "new": 1}
+
+
 async def test_one_checksum_file_serves_a_set_that_is_still_open(database, tmp_path, store):
     keys = {
         "flow": {"set": PAIR, "verify": "md5"},
