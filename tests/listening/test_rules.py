@@ -280,6 +280,18 @@ async def test_a_change_of_rules_forgets_and_follows_existing(database, store, e
         assert await rig.scan() == ["deleted old.xml"]
 
 
+@pytest.mark.parametrize("rule", ["checksum", "folders"])
+async def test_turning_a_rule_on_and_off_gives_no_events(database, store, rule):
+    put_at(store, "a", 1000)
+    put_at(store, "folder/b", 1000)
+    async with listening(database, store) as rig:
+        for value in (True, False):
+            await rig.restart(**{rule: value})
+            assert await rig.scan() + await rig.scan(after=60) == []
+        store.put("a", b"longer")
+        assert await rig.scan() == ["updated a"]
+
+
 async def test_a_new_location_is_a_first_run_and_a_typo_costs_no_snapshot(database, store):
     store.put("sub/a")
     async with listening(database, store) as rig:

@@ -190,3 +190,10 @@ async def test_wait_takes_a_last_look_whatever_the_interval(store, database, tar
         tasks.start_soon(deliver)
         [event] = await waiting.wait_for_files(database, node, spec, until=until)
     assert event.file.name == "ready"
+
+
+async def test_a_download_onto_the_file_itself_is_refused(store):
+    store.put("a")
+    [event] = await filebell.wait(store.url, stable_for=0)
+    with pytest.raises(filebell.ConfigError, match="onto itself"):
+        await event.file.download(store.url)

@@ -288,3 +288,20 @@ async def test_run_once_gives_its_jobs_and_raises_a_scans_error_after_the_work(
     with pytest.raises(Missing):
         await app.run(once=True)
     assert seen == [b"1", b"2"]
+
+
+async def test_a_job_waits_while_its_sources_sentinel_is_gone(store, state_address):
+    app = App(state_address)
+    app.listener("in", store.url, existing=True, stable_for=0, sentinel="mounted")
+
+    @app.flow("in")
+    async def load(job):
+        store.delete("a")
+        store.delete("mounted")
+        await job.file.read_bytes()
+
+    store.put("a")
+    store.put("mounted")
+    [job] = await app.run(once=True)
+    assert job.status == "ready"
+    assert "sentinel" in job.error

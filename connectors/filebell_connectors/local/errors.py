@@ -26,4 +26,6 @@ def uniform(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         kind, remedy = _KINDS.get(error.errno, (Unavailable, ""))
+        if kind is Missing and "*" in path:
+            remedy = "; only a last segment can be a wildcard, so put others in `pattern`"
         raise kind(f"{path}: {error.strerror or error}{remedy}") from None

@@ -7,9 +7,12 @@ from filebell.flows.endings import Stale, outage
 from filebell.flows.job import Job
 from filebell.flows.surroundings import Surroundings
 from filebell.flows.workspace import require_version
+from filebell.listening.survey import Survey
 from filebell.model.errors import Changed, Missing, StoreError, describe
 from filebell.model.jobs import JobFile
 from filebell.sources.connections import connect
+from filebell.sources.connector import Traits
+from filebell.state import snapshots
 
 # Gives a pause of some seconds, where no count is kept.
 _SOME_OUTAGES = 4
@@ -53,13 +56,20 @@ async def raise_if_changed(job: Job) -> None:
 
 
 async def _require_sources(files: Sequence[JobFile], around: Surroundings) -> None:
-    """A folder or bucket that is gone is an outage, and not the end of its files."""
+    """A folder, bucket, mount or sentinel that is gone is an outage, and not the end of its files."""
     for file in {
         file.source: file for file in files if file.event.listener and not file.place
     }.values():
         source = around.source_of(file)
         try:
             async with connect(source) as connector:
-                await connector.check(source.path, {})
+                spec = around.listeners.get(file.event.listener)
+                if spec is None or spec.location.url != source.url:
+                    await connector.check(source.path, {})
+                    continue
+                snapshot = await around.database.read(snapshots.find, spec.name, source.url)
+                await Survey(spec, connector, Traits()).check(
+                    (snapshot.memo if snapshot else None) or {}
+                )
         except StoreError as trouble:
             raise outage(_SOME_OUTAGES, describe(trouble)) from None

@@ -11,6 +11,12 @@ from filebell.state.sql import Txn
 def plan(
     txn: Txn, spec: ListenerSpec, snapshot: SnapshotRecord, now: float, *, was_stopped: bool
 ) -> Baseline | None:
+    if (
+        snapshot.selection
+        and snapshot.selection["rules"].get("folders", False) != spec.rules.folders
+    ):
+        # Files and folders have nothing to say about each other.
+        snapshot = snapshots.clear(txn, snapshot)
     has_new_rules = snapshot.selection != spec.selection(now).key
     if has_new_rules and snapshot.baseline_since is None:
         snapshots.update(txn, snapshot.id, baseline_since=now)

@@ -87,7 +87,14 @@ def seen(before: Entry | None, path: str, stamp: Stamp, page: int, role: Role, l
     if not is_news(before, stamp):
         return entry
     entry = entry._replace(stamp=stamp)
-    return _at_rest(entry) if stamp == before.reported else _settling(entry, look)
+    return _at_rest(entry) if _is_same(stamp, before.reported) else _settling(entry, look)
+
+
+def _is_same(stamp: Stamp, reported: Stamp | None) -> bool:
+    """Turning `checksum` on or off changes no file."""
+    if reported is None or stamp.checksum == UNFINISHED:
+        return False
+    return stamp == reported or stamp.native == reported or stamp == reported.native
 
 
 def missed(before: Entry, look: Look) -> Entry | None:

@@ -11,7 +11,7 @@ import anyio
 
 from filebell.listening.spec import ListenerSpec
 from filebell.listening.survey import Survey
-from filebell.model.errors import Missing, StoreError
+from filebell.model.errors import StoreError
 from filebell.model.files import EventInfo, FileInfo, Stamp
 from filebell.model.times import to_datetime
 from filebell.sources.connections import connect
@@ -65,16 +65,13 @@ async def list_path(spec: ListenerSpec, found: Callable[[list[FileInfo]], None])
 
 
 async def resolve(spec: ListenerSpec, connector: Connector) -> ListenerSpec | None:
-    """The spec itself if it names a folder, one for the file if it names a file, and None if
-    nothing is there yet to tell by."""
+    """The spec itself if it names a folder, one for the file if it names a file, and None if it
+    is empty, which tells nothing. Raises `Missing` as a scan would."""
     if not spec.may_name_a_file:
         return spec
     if await connector.stat(spec.location.path):
         return spec.as_file()
-    with suppress(Missing):
-        if await _holds_files(spec, connector):
-            return spec
-    return None
+    return spec if await _holds_files(spec, connector) else None
 
 
 async def stable_already(spec: ListenerSpec, modified_since: float | None) -> list[Event]:

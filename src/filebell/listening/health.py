@@ -50,7 +50,7 @@ class Health:
 
         await self.database.write(record)
         if self.failures:
-            log.info("%s: the source is back, after %d failed scans", self.listener, self.failures)
+            log.info("%s: scans work again, after %d failed", self.listener, self.failures)
         for path in sorted(unreadable.keys() - self._unreadable.keys()):
             log.warning(
                 "%s: cannot read %r, and keeps its files: %s", self.listener, path, unreadable[path]

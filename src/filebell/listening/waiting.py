@@ -59,7 +59,7 @@ async def wait_for_files(
         return found
     if wait.trouble and not isinstance(wait.trouble, Missing):
         raise wait.trouble
-    detail = f" ({wait.trouble})" if wait.trouble else ""
+    detail = f" ({wait.trouble})" if wait.trouble and not spec.location.is_local else ""
     raise WaitTimeout(f"timed out: no matching file came to {spec.location}{detail}")
 
 
@@ -123,9 +123,10 @@ class _Wait:
                 if spec := await resolve(self._spec, connector):
                     return spec
                 self.trouble = None
-                await self._database.write(self._start_empty, forms)
             except (Missing, Unavailable) as error:
                 self.trouble = error
+            if not isinstance(self.trouble, Unavailable):
+                await self._database.write(self._start_empty, forms)
             await self._pause()
 
     async def _listen(self, spec: ListenerSpec) -> list[Event]:

@@ -104,6 +104,8 @@ def parse_location(
         raise ConfigError(
             f"a location is a path or a URL of 1 to {LONGEST_LOCATION} characters, without NUL"
         )
+    if not isinstance(options, Mapping | None):
+        raise ConfigError("options: must be a table of keys and values")
     keep_secret_options(options or {})
     if isinstance(text, str) and (url := _URL.fullmatch(written.lstrip())):
         found = _from_url(url[1].lower(), url[2], url[3], base)
@@ -137,6 +139,8 @@ def _from_url(scheme: str, authority: str, path: str, base: str) -> Location:
 def _host_and_port(scheme: str, address: str) -> tuple[str, int | None]:
     # The address is not repeated in a message: after an unescaped / it is part of a password.
     found = _HOST.fullmatch(address)
+    if not found and scheme in _BUCKET_SCHEMES:
+        raise ConfigError(f"the URL has a bad bucket name; write {scheme}://BUCKET/PATH")
     if not found or not 0 < int(found[3] or 1) < 65536:
         raise ConfigError(
             f"the {scheme}:// URL has a bad host or port; write {scheme}://USER@HOST:PORT/PATH, "

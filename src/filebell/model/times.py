@@ -42,7 +42,7 @@ def _seconds_in(value: object) -> float | None:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, such as `1h30m`."""
-    if 0 < seconds < 1:
+    if 0 < seconds < 0.95:
         return f"{round(seconds * 1000)}ms"
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
@@ -67,6 +67,8 @@ def parse_time(value: object, now: float, zone: tzinfo | None = None) -> float:
                 "or a duration ago such as 2h"
             ) from None
         return now - parse_duration(value)
+    if not 1900 <= moment.year <= 9000:
+        raise ConfigError(f"{value!r} is out of range; the year lies between 1900 and 9000")
     return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
 
 

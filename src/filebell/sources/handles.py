@@ -11,7 +11,7 @@ from typing import Self
 
 import anyio
 
-from filebell.model.errors import Changed, StoreError
+from filebell.model.errors import Changed, ConfigError, StoreError
 from filebell.model.files import EventInfo, FileInfo
 from filebell.model.locations import Location, parse_location
 from filebell.sources.connections import connect
@@ -98,6 +98,8 @@ class File(FileInfo):
 
     async def copy_to(self, target: Location, *, overwrite: bool = True, tag: str = "") -> "File":
         """Stream to any store, and give the copy. `tag` is as in `Connector.write`."""
+        if target == self.location:
+            raise ConfigError(f"cannot copy {self.url} onto itself; name another folder")
         async with connect(target) as connector, self.open() as stream:
             stamp = await connector.write(
                 target.path, stream, overwrite=overwrite, tag=tag or secrets.token_hex(8)

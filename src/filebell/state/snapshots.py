@@ -5,7 +5,7 @@ Whoever changes such an entry breaks the page, so that its digest no longer hide
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import select
@@ -41,6 +41,14 @@ def find_or_add(txn: Txn, listener: str, location: str) -> SnapshotRecord:
 
 def update(txn: Txn, snapshot: int, /, **columns: object) -> None:
     txn.execute(snapshots.update().where(snapshots.c.id == snapshot), columns)
+
+
+def clear(txn: Txn, snapshot: SnapshotRecord) -> SnapshotRecord:
+    """Back to before its first scan."""
+    for table in (entries, pages):
+        txn.execute(table.delete().where(table.c.snapshot == snapshot.id))
+    update(txn, snapshot.id, selection=None, baseline_since=None)
+    return replace(snapshot, selection=None, baseline_since=None)
 
 
 def load_pages(txn: Txn, snapshot: int) -> dict[int, bool]:
