@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import partial
 from typing import Protocol
 
@@ -23,9 +22,9 @@ from filebell.model.errors import describe
 from filebell.model.jobs import FAILURE, MEMBERS, OVERDUE, JobFile, JobRecord, Status, StepStatus
 from filebell.model.locations import Location
 from filebell.model.times import format_duration
-from filebell.state import alerts, job_making, listeners
+from filebell.state import alerts, hot_folders, listeners
 from filebell.state.job_control import CANCELLED
-from filebell.state.job_queue import Report
+from filebell.state.job_queue import Bulk, Report
 from filebell.state.sql import Txn
 
 log = logging.getLogger("filebell")
@@ -107,8 +106,11 @@ class Execution:
 
     def relocate(self, files: list[JobFile]) -> None:
         """With the next report, store that the files are now in these places."""
-        self.also.append(partial(job_making.set_files, job=copy(self.record), files=files))
-        self.job.set_files(files)
+        pairs = enumerate(zip(self.record.files, files, strict=True))
+        moved = [(self.record.seq, i, new.place) for i, (old, new) in pairs if new != old]
+        if moved:
+            self.also.append(Bulk(hot_folders.set_places, moved))
+            self.job.set_files(files)
 
     @property
     def stuck_at(self) -> float:

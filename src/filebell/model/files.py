@@ -37,6 +37,11 @@ class Stamp(NamedTuple):
         return self.modified_ns / NANOSECONDS
 
     @property
+    def identity(self) -> list[str]:
+        """Of a stamp that `of` made, the parts that it was given as `identity`."""
+        return self.version.split("-")[:-2]
+
+    @property
     def checksum(self) -> str:
         """The content's SHA-256 where the `checksum` rule added it, otherwise empty."""
         return self.version.partition(_CHECKSUM_MARK)[2]

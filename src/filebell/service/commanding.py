@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Self
 
 import anyio
@@ -12,6 +12,7 @@ import anyio
 from filebell.flows import manual
 from filebell.flows.flow import Flow
 from filebell.flows.hot_folder.checking import HotFolders
+from filebell.flows.hot_folder.solitude import alone_with
 from filebell.flows.settings import FlowSettings
 from filebell.flows.steps.run import RunStep
 from filebell.flows.surroundings import Surroundings
@@ -73,9 +74,11 @@ class Processing:
     async def start(cls, watch: Watch, settings: FlowSettings) -> AsyncIterator[Self]:
         """The first scan is stored before the block begins."""
         processing = cls(watch, settings)
-        await processing._flow().subscribe()
-        async with watch.started(processing._end, also_prune=processing._prune_jobs):
-            yield processing
+        needs_lock = settings.hot_folder and not watch.node.database.backend.is_durable
+        with alone_with(watch.listener.spec) if needs_lock else nullcontext():
+            await processing._flow().subscribe()
+            async with watch.started(processing._end, also_prune=processing._prune_jobs):
+                yield processing
 
     def drain(self) -> None:
         self._is_draining = True

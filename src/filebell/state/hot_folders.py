@@ -3,10 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from filebell.model.files import Indicator, Stamp
-from filebell.model.jobs import JobRecord
+from filebell.model.jobs import JobRecord, Place
 from filebell.state import entries, events, flows, job_making, job_rows, takings
 from filebell.state.job_making import Draft
 from filebell.state.schema import listening
@@ -16,6 +16,9 @@ from filebell.state.schema.hot_folders import placed_files
 from filebell.state.sql import Txn, in_groups, upsert
 
 _entry, _taking, _placed = listening.entries.c, listening.takings.c, placed_files.c
+_SET_PLACE = job_files.update().where(
+    job_files.c.job == bindparam("of"), job_files.c.position == bindparam("at")
+)
 
 
 class Placed(NamedTuple):
@@ -92,9 +95,18 @@ def adopt(
     return free
 
 
-def place(txn: Txn, flow: str, placed: Placed, now: float) -> None:
-    row = {"flow": flow, "url": placed.url, "time": now, **placed.stamp._asdict()}
-    txn.execute(upsert(txn, placed_files, "time", *Stamp._fields), row)
+def set_places(txn: Txn, places: Sequence[tuple[int, int, Place | None]]) -> None:
+    """Each is a job's seq, the position of one of its files, and where that now is."""
+    txn.execute(_SET_PLACE, [{"of": job, "at": at, "place": place} for job, at, place in places])
+
+
+def note_placed(txn: Txn, placed: Sequence[tuple[str, Placed, float]]) -> None:
+    """Each is a flow, what it has put somewhere, and when."""
+    rows = {
+        (flow, url): {"flow": flow, "url": url, "time": time, **stamp._asdict()}
+        for flow, (url, stamp), time in placed
+    }
+    txn.execute(upsert(txn, placed_files, "time", *Stamp._fields), list(rows.values()))
 
 
 def placed_before(txn: Txn, flow: str, before: float, limit: int) -> list[Placed]:

@@ -41,6 +41,16 @@ class Report(NamedTuple):
     """Operations that take effect with it, or not at all."""
 
 
+class Bulk(NamedTuple):
+    """For `Report.also`. Those of one exchange run first, with one call for each operation."""
+
+    operation: Callable[[Txn, Sequence[Any]], object]
+    items: Sequence[Any]
+
+    def __call__(self, txn: Txn) -> object:
+        return self.operation(txn, self.items)
+
+
 class Reply(NamedTuple):
     claimed: list[JobRecord]
     owned: dict[int, bool]
@@ -121,9 +131,17 @@ def _store(txn: Txn, flow: str, reports: Sequence[Report], cancelled: Mapping[in
     counts = Counter(row["status"] for row in rows)
     counts["running"] -= len(rows)
     flows.tally(txn, flow, counts)
-    for report in reports:
-        for operation in report.also:
-            operation(txn)
+    for operation in _merged([operation for report in reports for operation in report.also]):
+        operation(txn)
+
+
+def _merged(operations: Sequence[Callable[[Txn], object]]) -> list[Callable[[Txn], object]]:
+    items: dict[Callable[[Txn, Sequence[Any]], object], list[Any]] = {}
+    for bulk in operations:
+        if isinstance(bulk, Bulk):
+            items.setdefault(bulk.operation, []).extend(bulk.items)
+    single = (operation for operation in operations if not isinstance(operation, Bulk))
+    return [*(Bulk(*pair) for pair in items.items()), *single]
 
 
 _PUT_BACK = (

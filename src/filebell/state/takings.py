@@ -4,10 +4,10 @@ Only the listener writes its snapshot. It leaves a path alone while a row here n
 clears the finished rows before each look, so a listing begun before a move never counts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from filebell.state.schema.listening import snapshots, takings
 from filebell.state.sql import Txn, announce, in_groups, upsert
@@ -17,10 +17,24 @@ TOPIC = "takings"
 Outcome = Literal["taken", "left"]
 
 
+_SNAPSHOT = select(snapshots.c.id).filter_by(
+    listener=bindparam("listener"), location=bindparam("location")
+)
+
+
 class Finished(NamedTuple):
     path: str
     outcome: Outcome
     stale_version: str | None
+
+
+class Note(NamedTuple):
+    listener: str
+    source: str
+    taker: str
+    path: str
+    outcome: Outcome | None = None
+    stale_version: str | None = None
 
 
 def begin(txn: Txn, listener: str, source: str, taker: str, paths: Iterable[str]) -> None:
@@ -39,6 +53,22 @@ def left(
     """The paths stay, or were never `begin`-ed. Where a version is given, the job did not find
     it; if the listener still holds that version, it reports whatever is there as updated."""
     _put(txn, listener, source, taker, versions, "left")
+
+
+def note_all(txn: Txn, notes: Sequence[Note]) -> None:
+    """The same as the three above, for many jobs at once. Of a taker's path the last one counts."""
+    sources = {note[:2] for note in notes}
+    ids = {x: txn.scalar(_SNAPSHOT, {"listener": x[0], "location": x[1]}) for x in sources}
+    rows = [
+        {"snapshot": snapshot, "taker": note.taker, "path": note.path}
+        | {"outcome": note.outcome, "stale_version": note.stale_version}
+        for note in {note[:4]: note for note in notes}.values()
+        if (snapshot := ids[note[:2]]) is not None
+    ]
+    if rows:
+        txn.execute(upsert(txn, takings, "outcome", "stale_version"), rows)
+    if any(row["outcome"] for row in rows):
+        announce(txn, TOPIC)
 
 
 def among(txn: Txn, snapshot: int, paths: Iterable[str]) -> set[str]:
@@ -70,11 +100,4 @@ def _put(
     versions: Mapping[str, str | None],
     outcome: Outcome | None,
 ) -> None:
-    snapshot = txn.scalar(select(snapshots.c.id).filter_by(listener=listener, location=source))
-    if snapshot is None or not versions:
-        return
-    shared = {"snapshot": snapshot, "taker": taker, "outcome": outcome}
-    rows = [shared | {"path": path, "stale_version": v} for path, v in versions.items()]
-    txn.execute(upsert(txn, takings, "outcome", "stale_version"), rows)
-    if outcome:
-        announce(txn, TOPIC)
+    note_all(txn, [Note(listener, source, taker, p, outcome, v) for p, v in versions.items()])

@@ -1,13 +1,11 @@
 """Carries out the moves that a job has stored, and finds out how interrupted ones ended."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from filebell.flows.hot_folder import stores
 from filebell.flows.hot_folder.cargo import Cargo, Parcel
-from filebell.flows.hot_folder.claiming import in_source
+from filebell.flows.hot_folder.claiming import notes_on
 from filebell.flows.hot_folder.layout import Layout
 from filebell.flows.hot_folder.site import Site
 from filebell.model.errors import Changed, Missing, StoreError, Unavailable
@@ -17,7 +15,7 @@ from filebell.model.locations import Location
 from filebell.sources.folders import FolderSum, list_folder
 from filebell.sources.handles import File
 from filebell.state import hot_folders, takings
-from filebell.state.sql import Txn
+from filebell.state.job_queue import Bulk
 
 if TYPE_CHECKING:
     from filebell.flows.execution import Execution
@@ -53,7 +51,7 @@ class Carrier:
         unfinished = {parcel.file for parcel in self._untold if parcel.stage == "source"}
         over = [parcel for parcel in self._untold if parcel.file not in unfinished]
         self._untold = [parcel for parcel in self._untold if parcel.file in unfinished]
-        self._tell(over)
+        self.execution.also.append(Bulk(takings.note_all, notes_on(self.record, over)))
 
     async def save(self) -> None:
         self.keep()
@@ -63,8 +61,7 @@ class Carrier:
         files = list(self.record.files)
         for position, parcels in self.cargo.by_file():
             files[position] = replace(files[position], place=_place(files[position], parcels))
-        if files != self.record.files:
-            self.execution.relocate(files)
+        self.execution.relocate(files)
 
     async def unpack(self, folder: Parcel) -> None:
         """Put a folder's files in its place. Raises `Changed` or `Missing` as `carry` does."""
@@ -140,8 +137,8 @@ class Carrier:
     def remember_for_purging(self, url: str, stamp: Stamp) -> None:
         if self.site.settings.purge_after is not None:
             now = self.site.around.database.clock.now()
-            placed = hot_folders.Placed(url, stamp)
-            self.execution.also.append(lambda t: hot_folders.place(t, self.site.flow, placed, now))
+            placed = self.site.flow, hot_folders.Placed(url, stamp), now
+            self.execution.also.append(Bulk(hot_folders.note_placed, [placed]))
 
     async def _has_left(self, parcel: Parcel, at: Location, there: Stamp | None) -> bool:
         """It is not at its old place in the version that was seen."""
@@ -170,13 +167,6 @@ class Carrier:
         self.record.memo.pop("outages", None)
         self.execution.progress()
 
-    def _tell(self, parcels: Sequence[Parcel]) -> None:
-        job, also = self.record, self.execution.also
-        stayed = in_source(job, (parcel for parcel in parcels if parcel.stage == "left"))
-        for where, paths in in_source(job, parcels).items():
-            left = stayed.get(where, set())
-            also.append(partial(_end_takings, where, job.id, paths - left, left))
-
 
 def _place(file: JobFile, parcels: list[Parcel]) -> Place | None:
     own = [parcel for parcel in parcels if parcel.role in ("file", "member")]
@@ -190,12 +180,3 @@ def _place(file: JobFile, parcels: list[Parcel]) -> Place | None:
     for member in own:
         total.add(member.path.removeprefix(f"{info.path}/"), member.stamp)
     return Place(first.url.removesuffix(first.path.removeprefix(info.path)), total.stamp)
-
-
-def _end_takings(
-    where: tuple[str, str], job: str, taken: set[str], left: set[str], txn: Txn
-) -> None:
-    if taken:
-        takings.taken(txn, *where, job, taken)
-    if left:
-        takings.left(txn, *where, job, dict.fromkeys(left))

@@ -10,17 +10,21 @@ from filebell.model.files import join_path
 from filebell.model.jobs import JobFile, JobRecord
 from filebell.state import hot_folders, takings
 from filebell.state.sql import Txn
+from filebell.state.takings import Note, Outcome
+
+_OUTCOMES: dict[Stage, Outcome | None] = {"source": None, "left": "left"}
 
 
 def prepare(site: Site, txn: Txn, claimed: Sequence[JobRecord]) -> None:
     fresh = [record for record in claimed if not (record.holds_files and Cargo.is_in(record))]
+    begun: list[Note] = []
     for record in fresh:
         cargo = Cargo.of(record) if Cargo.is_in(record) else _pack(site, record)
         aim_at_processing(site, record, cargo)
-        for (listener, source), paths in in_source(record, cargo.at("source")).items():
-            takings.begin(txn, listener, source, record.id, paths)
+        begun += notes_on(record, cargo.at("source"))
         record.holds_files = True
         cargo.keep(record)
+    takings.note_all(txn, begun)
     hot_folders.hold(txn, fresh)
     for record in fresh:
         Cargo.vouch_for(record)
@@ -38,15 +42,16 @@ def aim_at_processing(site: Site, record: JobRecord, cargo: Cargo) -> None:
             used.add(target)
 
 
-def in_source(record: JobRecord, parcels: Iterable[Parcel]) -> dict[tuple[str, str], set[str]]:
-    """The paths that these parcels have in their listeners' snapshots, by listener and source."""
-    paths: dict[tuple[str, str], set[str]] = {}
-    for parcel in parcels:
+def notes_on(record: JobRecord, parcels: Iterable[Parcel]) -> list[Note]:
+    """What the listeners must know of these parcels of theirs. A folder stays if any part does."""
+    notes: dict[tuple[str, ...], Note] = {}
+    for parcel in sorted(parcels, key=lambda parcel: parcel.stage == "left"):
         if parcel.role != "shared":
             file = record.files[parcel.file]
             path = file.event.file.path if parcel.role == "member" else parcel.path
-            paths.setdefault((file.event.listener, file.source), set()).add(path)
-    return paths
+            which = file.event.listener, file.source, record.id, path
+            notes[which] = Note(*which, _OUTCOMES.get(parcel.stage, "taken"))
+    return list(notes.values())
 
 
 def _pack(site: Site, record: JobRecord) -> Cargo:

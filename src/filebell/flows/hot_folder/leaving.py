@@ -137,9 +137,11 @@ class Leaving:
                 await self._put_changed(shelf, parcel, found)
 
     async def _put_changed(self, shelf: Shelf, parcel: Parcel, found: Stamp) -> None:
+        # A sender who still has the file open can write to it, but cannot put another in its place.
+        is_replaced = found.identity != parcel.stamp.identity and parcel.url.startswith("file:")
         parcel.stamp, parcel.must_keep = found, True
         parcel.aim(None)
-        if self._record.outcome == "succeeded" and _is_main(parcel):
+        if self._record.outcome == "succeeded" and _is_main(parcel) and not is_replaced:
             raise Changed(
                 f"{parcel.path!r} changed while it was processed: its sender was still writing "
                 "(raise stable_for), or a step changed it (write to the job's output instead)"
@@ -191,6 +193,8 @@ class Leaving:
                 raise Unavailable("its output was lost before it was delivered")
 
     async def _write_result_file(self, parcel: Parcel) -> None:
+        if self._settings.result_file is False:
+            return
         file = self._carrier.handle(parcel)
         location = self._carrier.locate(file.url + notes.RESULT_SUFFIX, parcel)
         if not self._wants_result_file(location):

@@ -63,10 +63,9 @@ async def _look_first(carrier: Carrier) -> None:
     """Of several files, move none if one has changed. A move does not compare checksums."""
     waiting = [parcel for parcel in carrier.cargo.at("source") if parcel.role == "file"]
     for parcel in waiting:
-        file = carrier.handle(parcel)
-        if len(waiting) > 1 or file.stamp.checksum:
+        if len(waiting) > 1 or carrier.record.files[parcel.file].event.file.stamp.checksum:
             try:
-                await require_version(file)
+                await require_version(carrier.handle(parcel))
             except (Changed, Missing):
                 if not await carrier.has_arrived(parcel):
                     await carrier.require_source(parcel)
