@@ -74,9 +74,8 @@ def _is_within(location: Location, folder: Location) -> bool:
     # With other options, such as another endpoint, the same URL may be another store.
     if folder.options and folder.options != location.options:
         return False
-    is_same_tree = location.path.startswith("/") == folder.path.startswith("/")
     below = location.path_below(folder)
-    return is_same_tree and below is not None and ".." not in re.split(r"[/\\]", below)
+    return below is not None and ".." not in re.split(r"[/\\]", below)
 
 
 def _is_below(address: str, entry: str) -> bool:
