@@ -13,6 +13,8 @@ const SECOND = formatter({ ...CLOCK, second: "2-digit" });
 const DAY = formatter({ day: "numeric", month: "short" });
 const FULL = formatter({ dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
 
+const NUMBER = new Intl.NumberFormat();
+
 let skew = 0;
 
 /** "3 min ago" goes by the service's clock, since a wall screen's own may be far off. */
@@ -23,7 +25,7 @@ export function setServiceTime(time) {
 
 export const now = () => Date.now() + skew;
 export const secondsSince = (time) => (now() - Date.parse(time)) / 1000;
-export const number = (value) => value.toLocaleString();
+export const number = (value) => NUMBER.format(value);
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

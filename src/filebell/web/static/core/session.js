@@ -89,7 +89,7 @@ export class Session {
     this.#take(...answers);
     const ended = performance.now();
     const wished = (this.overview && this.page.rest?.(this.route, this.overview)) ?? 0;
-    const earned = 4 * Math.min(ended - began, LONGEST_REST);
+    const earned = Math.min(4 * (ended - began), LONGEST_REST);
     this.#restsUntil = ended + Math.max(SHORTEST_REST, earned, wished);
     const idle = this.#hasMissedTick ? 0 : LONGEST_REST * (document.hidden ? 6 : 1);
     this.#plan(Math.max(this.#restsUntil, ended + idle));

@@ -24,15 +24,26 @@ export function view({ overview, query }) {
   ];
 }
 
-function verdict({ listeners, flows, nodes, open_alerts: alerts }) {
+const isRunning = ({ status }) => status === "running";
+
+function judge({ listeners, flows, open_alerts: alerts }) {
   const unwell = listeners.filter(needsAttention).length;
-  const running = listeners.filter((listener) => listener.status === "running").length;
-  const [tone, picture, words] =
-    (alerts && ["bad", "warning", count(alerts, "open alert")]) ||
-    (unwell && ["warn", "warning", `${count(unwell, "listener")} to look at`]) ||
-    (running || flows.length
-      ? ["good", "check", "All is well"]
-      : ["idle", "dash", "Nothing is running"]);
+  const invalid = flows.filter(({ problem }) => problem).length;
+  const running = listeners.filter(isRunning);
+  if (alerts) return ["bad", "warning", count(alerts, "open alert")];
+  if (unwell) return ["warn", "warning", `${count(unwell, "listener")} to look at`];
+  if (invalid) return ["warn", "warning", `${count(invalid, "flow")} to look at`];
+  if (running.length && !running.some((listener) => listener.last_scan)) {
+    return ["busy", "clock", "Waiting for the first scans"];
+  }
+  if (running.length || flows.some(isRunning)) return ["good", "check", "All is well"];
+  return ["idle", "dash", "Nothing is running"];
+}
+
+function verdict(overview) {
+  const { listeners, flows, nodes } = overview;
+  const [tone, picture, words] = judge(overview);
+  const running = listeners.filter(isRunning).length;
   const parts = [
     `${number(running)} of ${count(listeners.length, "listener")} running`,
     count(flows.length, "flow"),

@@ -1,18 +1,19 @@
 // A bar for each hour, the present one last.
 
 import { h } from "../core/dom.js";
-import { count, minute, now, number, sum } from "../core/format.js";
+import { count, minute, number, sum } from "../core/format.js";
 
 const [STEP, HEIGHT, HOUR] = [5, 26, 3_600_000];
 
-export function arrivalsChart(hours) {
+export const hourLabels = (since) =>
+  Array.from({ length: 24 }, (_, index) => minute(Date.parse(since) + index * HOUR));
+
+export function arrivalsChart(hours, labels) {
   const [most, total] = [Math.max(1, ...hours), sum(hours)];
-  const thisHour = now() - (now() % HOUR);
   const bar = (amount, index) => {
     const height = amount ? 3 + (amount / most) * (HEIGHT - 3) : 1.5;
-    const start = minute(thisHour - (hours.length - 1 - index) * HOUR);
     const shape = { x: index * STEP, y: HEIGHT - height, width: STEP - 1.5, height, rx: 1 };
-    const title = h("title", `${count(amount, "file")} in the hour from ${start}`);
+    const title = h("title", `${count(amount, "file")} in the hour from ${labels[index]}`);
     return h("rect", { ...shape, class: !amount && "none" }, title);
   };
   const label = `${count(total, "arrival")} in ${hours.length} hours, ${hours.at(-1)} in this one`;

@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { count, number, visible } from "../core/format.js";
 import { act, iconButton, pauseButton } from "./actions.js";
-import { arrivalsChart } from "./arrivals.js";
+import { arrivalsChart, hourLabels } from "./arrivals.js";
 import { ago, ahead, card, code, empty, link, note, nothing, plainLink, status } from "./basics.js";
 import { filters, input, noMatch, segments } from "./filters.js";
 import { paged, table } from "./lists.js";
@@ -42,7 +42,7 @@ export function matches(item, text = "") {
   return words.join("\n").toLowerCase().includes(text.trim().toLowerCase());
 }
 
-export function listenersCard({ listeners, can_act: canAct }, query) {
+export function listenersCard({ listeners, arrivals_since: since, can_act: canAct }, query) {
   if (!listeners.length) return card("Listeners", null, noListeners());
   const found = listeners.filter((listener) => matches(listener, query.q));
   const [, , isInGroup] = GROUPS.find(([name]) => name === query.show) ?? GROUPS[0];
@@ -53,8 +53,9 @@ export function listenersCard({ listeners, can_act: canAct }, query) {
     segments(query, "show", "Which listeners", groups),
     input(query, "q", { placeholder: "Name, tag or location", "aria-label": "Find a listener" }),
   );
-  const columns = canAct ? [...COLUMNS, ["Actions", "actions", actions]] : COLUMNS;
-  const list = rows.length ? table(columns, rows, (row) => row.name) : noMatch("listeners", "");
+  const list = rows.length
+    ? table(columns(since, canAct), rows, (row) => row.name)
+    : noMatch("listeners", "");
   return card("Listeners", tools, list, pager);
 }
 
@@ -71,8 +72,13 @@ const COLUMNS = [
   ["Last scan", "medium", lastScan],
   ["Next scan", "medium", (listener) => h("span.muted", ahead(listener.next_scan))],
   ["Held", "narrow", held],
-  ["Arrivals in 24 h", "chart", (listener) => arrivalsChart(listener.arrivals)],
 ];
+
+function columns(since, canAct) {
+  const labels = hourLabels(since);
+  const chart = ["Arrivals in 24 h", "chart", ({ arrivals }) => arrivalsChart(arrivals, labels)];
+  return [...COLUMNS, chart, ...(canAct ? [["Actions", "actions", actions]] : [])];
+}
 
 function identity({ name, description, url, problem, error, unreadable }) {
   const unread = Object.entries(unreadable).map(([path, why]) => `Cannot read ${path}: ${why}`);
