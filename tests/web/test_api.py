@@ -55,6 +55,7 @@ async def test_pausing_submitting_and_cancelling(tmp_path):
         [job] = (await api.post("flows/load/submit", {"urls": ["in/a.csv"]}, 201))["items"]
         assert [file["path"] for file in job["files"]] == ["a.csv"]
         await api.post("flows/load/submit", {"urls": ["in/absent.csv"]}, 422)
+        await api.post("flows/load/submit", {"urls": ["in/" + "x" * 300]}, 422)
         assert (await api.post(f"jobs/{job['id']}/cancel"))["status"] == "cancelled"
         assert (await api.get("events"))["items"] == []
         await api.post("listeners/orders/resume")

@@ -126,7 +126,7 @@ steps = [{ run = ["sh", "-c", "echo $0 $1; exit 1", "{{ params.key }}", "%s"] }]
             (await api.anyone.get("/metrics")).text,
         ]
     text = json.dumps(answers)
-    assert "*** ***" in text
+    assert answers[0][0]["steps"][0]["result"]["stdout"] == "${FEED_SECRET} ***\n"
     assert not re.search(
         "from-the-environment|in-the-url|in-the-path|signing-key|pass-phrase|in-a-header"
         f"|put-in-a-url|typo-key|{TOKEN}",
@@ -148,6 +148,8 @@ async def test_bodies_are_json_within_limits(tmp_path):
             (b"[" * 40 + b"]" * 40, 422),
             (b'{"paths": NaN}', 422),
             (b"\xff", 422),
+            (b'{"paths": ["\\ud800"]}', 422),
+            (b'{"paths": ["\\udce9"]}', 202),
             (b'{"\\udcff": 1}', 422),
             (json.dumps({"paths": ["a"] * (limits.MOST_PATHS + 1)}), 422),
         ]:

@@ -25,8 +25,9 @@ _STATUSES: dict[type, int] = {
     errors.Busy: 409,
     Pruned: 410,
     errors.ConfigError: 422,
-    errors.Missing: 422,
-    errors.StoreError: 502,
+    errors.StoreError: 422,
+    errors.Denied: 502,
+    errors.Unavailable: 502,
     errors.StateError: 503,
     errors.Error: 500,
 }

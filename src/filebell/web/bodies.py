@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import anyio
 from starlette.datastructures import MutableHeaders
@@ -10,6 +11,8 @@ from starlette.types import Receive, Scope
 
 from filebell.service.config.document import is_deeper
 from filebell.web import limits
+
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 async def read_body(scope: Scope, receive: Receive) -> bytes:
@@ -40,6 +43,8 @@ def _checked(body: bytes) -> bytes:
         raise too_deep from None
     if is_deeper(document, limits.DEEPEST_BODY):
         raise too_deep
+    if _LONE_SURROGATE.search(json.dumps(document, ensure_ascii=False)):
+        raise HTTPException(422, r"of lone surrogates, only \udc80 to \udcff stand for a byte")
     return body
 
 

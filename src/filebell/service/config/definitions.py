@@ -92,6 +92,8 @@ def define_listener(
         location = _locate(table.get("url"), table.get("options", {}), base, connections, where)
     with problems.at():
         spec = ListenerSpec.parse(location, only(table, Rules.model_fields), name, where)
+        with problems.at(where):
+            spec.selection(0)  # What cannot be compiled must not wait for the first scan.
     with problems.at():
         settings = ListenerSettings.parse(only(table, ListenerSettings.model_fields), where)
     problems.raise_any()

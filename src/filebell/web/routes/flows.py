@@ -5,6 +5,7 @@ from typing import Annotated
 import anyio
 from pydantic import Field
 
+from filebell.model.errors import ConfigError, Denied
 from filebell.model.locations import parse_location
 from filebell.service.config import Config
 from filebell.service.operations import require_name
@@ -30,7 +31,10 @@ async def submit(here: Here, name: str, body: Submission | None = None) -> Answe
     config, written = here.service.config, body.urls if body else []
     require_name("flow", name, config.flows)
     await anyio.to_thread.run_sync(_check, written, config)
-    made = await here.operations.submit(name, written, config.base)
+    try:
+        made = await here.operations.submit(name, written, config.base)
+    except Denied as error:
+        raise ConfigError(f"urls: {error}") from None
     return Answer({"items": [job.record.to_json() for job in made], "next": None}, 201)
 
 
