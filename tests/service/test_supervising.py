@@ -147,6 +147,7 @@ async def test_stop_when_met_lasts_over_a_restart_until_the_next_start_or_resume
 @pytest.mark.parametrize("keys", [{}, {"exclude_when_not_running": True}])
 async def test_without_run_for_it_scans_and_settles_at_each_time(scene, keys):
     async with scene.serving(scene.app(schedule={"cron": "0 4 * * *"}, stable_for=5, **keys)):
+        assert (await scene.operations.status())[0]["next_scan"] == "2026-06-01T04:00:00Z"
         await scene.go_to(1)
         scene.drop("a")
         await scene.go_to(4)

@@ -38,7 +38,7 @@ def make_app(store, state, flow=None, **keys):
         ({}, "b.csv", "absent", "there is no file at"),
         ({"min_size": 100}, "a.csv", "held", "it has 4 bytes, and min_size = 100"),
         ({"min_age": "1h"}, "a.csv", "held", "min_age = 1h"),
-        ({"indicator": "{stem}.ok"}, "a.csv", "held", "its indicator, a.ok, is there,"),
+        ({"indicator": "{stem}.ok"}, "a.csv", "held", "its indicator, a.ok, is there"),
         ({"indicator": "{stem}.csv"}, "a.csv", "indicator", "is an indicator"),
         ({"existing": False}, "a.csv", "baseline", "existing = false"),
         ({"on": "deleted"}, "a.csv", "muted", "on = ['deleted']"),

@@ -29,7 +29,7 @@ class FakeClock(Clock):
     @property
     def alarms(self):
         """The times that someone is waiting for."""
-        return sorted(until for until in self._waiters.values() if until != math.inf)
+        return sorted(until for until in self._waiters.values() if self._now < until < math.inf)
 
     async def wait(self, event, until=math.inf):
         if until > self._now:

@@ -75,11 +75,14 @@ class Supervisor:
     async def _rest(self, now: Standing) -> None:
         if now.stopped != "disabled":
             await self._note_start()
+        self._note_stop(now)
+        self._say(f"not running: {now.describe()}")
+        await self.wakeup.wait(now.until)
+
+    def _note_stop(self, now: Standing) -> None:
         # One that scans at set times loses nothing by waiting for the next.
         schedule = self._settings.schedule
         self._was_stopped = not (now.stopped == "met" and schedule and schedule.is_single_scan)
-        self._say(f"not running: {now.describe()}")
-        await self.wakeup.wait(now.until)
 
     async def _note_start(self) -> float:
         return await self._database.write(baselines.note_start, self._spec, self._clock.now())
@@ -94,6 +97,7 @@ class Supervisor:
                 moment = self._clock.now()
                 first = timetable.missed(since, moment) or timetable.next_time(moment)
                 listener.scan_only_at(first or math.inf, timetable.next_time)
+                await self._database.write(listeners.update, self._spec.name, next_scan=first)
             else:
                 await stack.enter_async_context(listener.taking_hints())
             stack.enter_context(ungrouped())
@@ -136,6 +140,8 @@ class Supervisor:
             # After a lapse, another node may have had it and given it back.
             is_same_lease = self._database.leases[self._node.id] is lease and lease.left > 0
             is_ours = is_same_lease and holder is not None and holder.id == self._node.id
+        if now.stopped:  # It may be due again before it has come to rest.
+            self._note_stop(now)
         if now.stopped == "paused" or not is_ours:
             scope.cancel()
         else:

@@ -177,7 +177,9 @@ class _Inquiry:
         flag = join_path(
             entry.path if rules.folders else folder, self._selection.indicator.for_file(name)
         )
-        what = "is there, stable, and new since it last released this name"
+        what = "is there and stable"
+        if self._selection.indicator.is_per_file:
+            what += "; one that has released an earlier version must be written anew"
         return f"is held until its indicator, {flag}, {what} (indicator = {rules.indicator!r})."
 
     def _passed_over(self) -> str:
