@@ -117,7 +117,7 @@ async def test_the_phase_after_the_steps_is_retried_by_itself(shop, monkeypatch)
             execution.relocate([replace(file, place=place)])
             execution.record.holds_files = False
 
-    monkeypatch.setattr(plan, "custody_for", lambda settings: Moving())
+    monkeypatch.setattr(plan, "custody_for", lambda flow, *_: Moving(flow))
     assert (await shop.run_one(nothing)).status == "running"
     (shop.base / "done").mkdir()
     shop.clock.advance(10)

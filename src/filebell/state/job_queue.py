@@ -41,7 +41,8 @@ class Report(NamedTuple):
     """Operations that take effect with it, or not at all."""
 
 
-class Bulk(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Bulk:
     """For `Report.also`. Those of one exchange run first, with one call for each operation."""
 
     operation: Callable[[Txn, Sequence[Any]], object]

@@ -1,7 +1,10 @@
 """Ends a node before and after each operation in a job's life, and lets another one finish."""
 
+import os
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import count, product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import anyio
@@ -12,7 +15,6 @@ from filebell.model.locations import parse_location
 from filebell.sources.connections import connect
 from filebell.state import job_control, nodes
 from tests.support.hot_folders import local_files
-from tests.support.stores import on_stores
 
 pytestmark = pytest.mark.anyio
 
@@ -84,7 +86,7 @@ class Life:
 
     @property
     def keys(self):
-        done = {"delete": False, "across stores": str(self.archive / "done")}
+        done = {"delete": False, "elsewhere": str(self.archive / "done")}
         keys = {"done": done.get(self.kind, "source:../done")}
         if self.kind == "succeed":
             keys |= {"results": "source:../results", "result_file": True}
@@ -138,14 +140,27 @@ def is_note(path):
     return path.endswith((".result.json", "failure.log"))
 
 
-@on_stores("local", "sftp", "s3")
-@pytest.mark.parametrize("kind", ["succeed", "fail", "retry", "delete", "across stores"])
-async def test_a_crash_at_any_moment_loses_and_repeats_nothing(hot, store, tmp_path, kind):
-    life = Life(kind, tmp_path)
+def lives():
+    """All of them on the servers too take minutes: set FILEBELL_TEST_ALL_CRASHES=1."""
+    kinds = ("succeed", "fail", "retry", "delete", "elsewhere")
+    remote = kinds if os.environ.get("FILEBELL_TEST_ALL_CRASHES") else kinds[:1]
+    return [*product(["local"], kinds), *product(["sftp", "s3"], remote)]
+
+
+@pytest.fixture
+def other_disk():
+    with TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        yield Path(folder)
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(("store", "kind"), lives(), indirect=["store"])
+async def test_a_crash_at_any_moment_loses_and_repeats_nothing(hot, store, other_disk, kind):
+    life = Life(kind, other_disk)
     async with (
         hot(life.step, rules={"indicator": "{name}.ok"}, **life.keys) as shop,
         connect(store.location) as connector,
-        connect(parse_location(tmp_path)) as disk,
+        connect(parse_location(other_disk)) as disk,
     ):
         for moment in count():
             await life.begin(shop)

@@ -204,7 +204,7 @@ async def test_a_dropped_folder_is_one_job(hot, store):
         assert os.listdir(store.root / "processing") == []
 
 
-async def test_a_batch_and_a_set_move_together(hot):
+async def test_a_set_moves_together_also_when_it_times_out(hot):
     members = {"required": {"head": "{id}.hdr", "data": "{id}.dat"}, "timeout": "1h"}
     async with hot(nothing, flow={"set": members | {"on_timeout": "fail"}}) as shop:
         await shop.process("b1.hdr", "b1.dat", "b2.hdr")

@@ -1,4 +1,5 @@
 import logging
+import os
 import shutil
 from unittest import mock
 
@@ -7,6 +8,7 @@ import pytest
 from filebell.flows.flow import Flow
 from filebell.model.errors import Unavailable
 from filebell.sources.connections import connect
+from filebell.sources.connector import partial_path
 from filebell.state import nodes
 from tests.support.clock import eventually
 from tests.support.flows import Gate, nothing, open_shop, running
@@ -121,6 +123,18 @@ async def test_output_that_is_lost_before_delivery_is_made_again(hot, store, wor
         await shop.later()
         (job,) = await shop.later()
     assert (job.status, set(shop.contents())) == ("succeeded", {"done/a.csv", "results/a.pdf"})
+
+
+async def test_a_removal_that_a_crash_cut_in_half_is_finished(hot, store):
+    def set_aside_and_fail(path, expected):
+        os.rename(path, partial_path(path, "remove"))
+        raise Unavailable("the power went")
+
+    async with hot(nothing, done=False) as shop, connect(store.location) as connector:
+        with mock.patch.object(connector, "remove", side_effect=set_aside_and_fail):
+            await shop.process("a.csv")
+        (job,) = await shop.later()
+    assert (job.status, shop.contents()) == ("succeeded", {})
 
 
 async def test_a_source_that_is_gone_is_not_the_end_of_its_files(hot, store):

@@ -171,7 +171,7 @@ class Carrier:
 def _place(file: JobFile, parcels: list[Parcel]) -> Place | None:
     own = [parcel for parcel in parcels if parcel.role in ("file", "member")]
     if not own or any(parcel.stage in ("source", "left") for parcel in own):
-        return None
+        return file.place
     first, info = own[0], file.event.file
     if not info.is_folder:
         checksum = "" if first.must_keep else info.stamp.checksum

@@ -59,7 +59,7 @@ class HotFolders:
         found = [
             (feed.flow, problem)
             for feed in self._feeds
-            for check in (_check_folders, _check_rules, self._check_others)
+            for check in (_check_folders, _check_stores, _check_rules, self._check_others)
             for problem in check(feed)
         ]
         return list(dict.fromkeys([*self._faults, *found]))
@@ -102,15 +102,27 @@ def _check_folders(feed: _Feed) -> Iterator[str]:
             )
         elif key != "processing" and root.path_below(processing) is not None:
             yield f".{key}: it must not be, or lie in, the processing folder"
-        if root.store != source.store:
-            try:
-                make_connector(root)
-            except ConfigError as error:
-                yield f".{key}: {error}"
     if replace(processing, path="").url != replace(source, path="").url:
         yield ".processing: it must be on the source's store, such as source:../processing"
     elif source.path_below(processing):
         yield ".processing: it must not hold the source; name a folder in it or beside it"
+
+
+def _check_stores(feed: _Feed) -> Iterator[str]:
+    source = feed.layout.source
+    for key, root in feed.layout.roots.items():
+        text = feed.layout.written_root(key)
+        if not (source.is_local or ":" in text or text.startswith(("/", "./", "../", "~"))):
+            name = text.rstrip("/") or key
+            yield (
+                f".{key}: the source is remote, so say where this folder is: ./{name} on local "
+                f"disk, or source:../{name} beside the source"
+            )
+        try:
+            if root.store != source.store:
+                make_connector(root)
+        except ConfigError as error:
+            yield f".{key}: {error}"
 
 
 def _check_rules(feed: _Feed) -> Iterator[str]:

@@ -12,6 +12,7 @@ from filebell.flows.hot_folder.carrier import Carrier
 from filebell.flows.hot_folder.leaving import Leaving
 from filebell.flows.hot_folder.site import Site
 from filebell.flows.hot_folder.taking import take
+from filebell.model.clock import backoff
 from filebell.model.errors import StateUnavailable, StoreError, Unavailable
 from filebell.model.jobs import JobRecord
 from filebell.state import hot_folders, takings
@@ -33,6 +34,7 @@ class HotFolder(Custody):
         self._site = site
         self._clock = site.around.database.clock
         self._strays_due = -math.inf
+        self._failures = 0
         self._troubles: set[str] = set()
 
     def subscribe(self, txn: Txn) -> None:
@@ -61,10 +63,13 @@ class HotFolder(Custody):
         site, now = self._site, self._clock.now()
         if now >= self._strays_due:
             went_well = [await self._try(strays.take_up(site, *x)) for x in list(site.sources())]
-            self._strays_due = now + (_STRAYS_INTERVAL if all(went_well) else _AFTER_TROUBLE)
+            self._failures = 0 if all(went_well) else self._failures + 1
+            again = backoff(self._failures, _AFTER_TROUBLE, _STRAYS_INTERVAL)
+            self._strays_due = now + (again if self._failures else _STRAYS_INTERVAL)
         if (age := site.settings.purge_after) is None:
             return self._strays_due
-        await self._try(purging.purge(site, now - age))
+        if not await self._try(purging.purge(site, now - age)):
+            return self._strays_due
         return min(self._strays_due, now + min(max(age / 4, 0.25), _LONGEST_PURGE_PAUSE))
 
     @contextmanager

@@ -5,7 +5,6 @@ from typing import Any
 
 from filebell.flows.destinations import confine, fixed_part
 from filebell.flows.hot_folder.settings import HotFolderSettings
-from filebell.flows.templates import Template
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location, parse_location
 
@@ -27,9 +26,9 @@ class Layout:
         self._base = base
         self.roots: dict[str, Location] = {}
         """By key, the part of each folder that is the same for every job."""
-        for key, template in self._templates.items():
+        for key in self._templates:
             try:
-                self.roots[key] = self._root(template)
+                self.roots[key] = self._root(key)
             except ConfigError as error:
                 raise ConfigError(f"{key}: {error}") from None
         self.processing = self.roots["processing"]
@@ -61,18 +60,16 @@ class Layout:
     def _below_source(self, location: Location) -> str | None:
         return location.path_below(self.source)
 
-    def _root(self, template: Template) -> Location:
+    def written_root(self, key: str) -> str:
+        template = self._templates[key]
         prefix = template.prefix(self._params)
-        text = prefix if template.is_literal else fixed_part(prefix)
-        root = parse_location(text or ".", connections=self._connections, base=self._base)
-        is_bare = ":" not in text and not text.startswith(("/", "./", "../", "~"))
-        if is_bare and not self.source.is_local:
-            name = text.rstrip("/") or "NAME"
-            raise ConfigError(
-                f"the source is remote, so say where this folder is: ./{name} on local disk, "
-                f"or source:../{name} beside the source"
-            )
-        return self._with_login(root)
+        return prefix if template.is_literal else fixed_part(prefix)
+
+    def _root(self, key: str) -> Location:
+        text = self.written_root(key) or "."
+        return self._with_login(
+            parse_location(text, connections=self._connections, base=self._base)
+        )
 
     def _with_login(self, location: Location) -> Location:
         """A bare URL on a server that the config knows gets that server's options."""

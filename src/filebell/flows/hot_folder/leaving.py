@@ -5,21 +5,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-import anyio
-
 from filebell.flows.hot_folder import notes, stores
 from filebell.flows.hot_folder.cargo import Cargo, Parcel
 from filebell.flows.hot_folder.carrier import Carrier
 from filebell.flows.hot_folder.naming import is_too_long
+from filebell.flows.hot_folder.outlets import ENDED, failed_folder, folder_for
+from filebell.flows.hot_folder.results import deliver_results
 from filebell.flows.hot_folder.shelving import Shelf
 from filebell.flows.hot_folder.taking import FAILURE_LOG, RETURNING, clear_source
-from filebell.model.errors import Changed, ConfigError, Exists, Missing, Unavailable
+from filebell.model.errors import Changed, ConfigError, Exists, Missing
 from filebell.model.files import Stamp
-from filebell.model.locations import Location, parse_location
-from filebell.model.times import to_datetime
-
-_HAS_RESULTS = "has_results"
-_ENDED = "ended"
+from filebell.model.locations import Location
 
 log = logging.getLogger("filebell")
 
@@ -32,7 +28,7 @@ class Leaving:
 
     async def run(self) -> None:
         carrier, record = self._carrier, self._record
-        self._cargo.notes.setdefault(_ENDED, carrier.site.around.database.clock.now())
+        self._cargo.notes.setdefault(ENDED, carrier.site.around.database.clock.now())
         self._execution.note()
         if self._has_remote_parts:
             await carrier.save()  # However long a store takes, the steps are not run again.
@@ -47,7 +43,7 @@ class Leaving:
     def close(self) -> None:
         """Only a job that can be retried needs to remember where its files are."""
         self._record.holds_files = False
-        self._cargo.notes.pop(_ENDED)
+        self._cargo.notes.pop(ENDED)
         if self._record.outcome == "succeeded" or not self._cargo.at("failed", "gone", "done"):
             Cargo.drop(self._record)
 
@@ -57,7 +53,7 @@ class Leaving:
 
     async def _succeed_or_give_up(self) -> None:
         try:
-            await self._deliver_results()
+            await deliver_results(self._carrier)
             await self._succeed()
         except (ConfigError, Changed) as error:
             self._record.outcome, self._record.error = "failed", str(error)
@@ -66,7 +62,7 @@ class Leaving:
         shelf = Shelf(
             self._carrier,
             "done",
-            partial(self._folder, "done"),
+            partial(folder_for, self._carrier, "done"),
             overwrite=self._settings.overwrite,
             companion=lambda folder: notes.RESULT_SUFFIX * self._wants_result_file(folder),
         )
@@ -85,8 +81,8 @@ class Leaving:
                 await carrier.unpack(folder)
             except (Changed, Missing):
                 folder.end("left")
-        shelf = Shelf(carrier, "failed", self._failed_folder)
-        log_file = (await self._failed_folder(None)).join(notes.FAILURE_NAME)
+        shelf = Shelf(carrier, "failed", lambda _: failed_folder(carrier))
+        log_file = (await failed_folder(carrier)).join(notes.FAILURE_NAME)
         shelf.reserved.add(log_file.url)
         await self._put_away(shelf, self._cargo.at("source", "processing"))
         if extras := await self._clear_processing():
@@ -140,13 +136,17 @@ class Leaving:
         # A sender who still has the file open can write to it, but cannot put another in its place.
         is_replaced = found.identity != parcel.stamp.identity and parcel.url.startswith("file:")
         parcel.stamp, parcel.must_keep = found, True
-        parcel.aim(None)
+        parcel.is_in_doubt = False
         if self._record.outcome == "succeeded" and _is_main(parcel) and not is_replaced:
             raise Changed(
                 f"{parcel.path!r} changed while it was processed: its sender was still writing "
                 "(raise stable_for), or a step changed it (write to the job's output instead)"
             )
-        await self._put_away(shelf, [parcel])
+        if parcel.target:
+            await self._carrier.save()
+            await self._put(shelf, parcel)
+        else:
+            await self._put_away(shelf, [parcel])
 
     def _leave_with_indicator(self, parcel: Parcel) -> None:
         parcel.end("left")
@@ -158,39 +158,6 @@ class Leaving:
         if self._record.outcome == "succeeded":
             return self._settings.done is not None and parcel.role != "shared"
         return self._settings.keep_failed or parcel.must_keep
-
-    async def _deliver_results(self) -> None:
-        """They are copied, so the output stays whole until the job's end is stored."""
-        cargo, workspace = self._cargo, self._execution.job.workspace
-        if not self._settings.results or cargo.notes.get(_HAS_RESULTS):
-            return
-        await self._require_output()
-        output = parse_location(workspace.root / "output")
-        found = await stores.files_in(output)
-        cargo.parcels = [parcel for parcel in cargo.parcels if parcel.stage != "output"]
-        delivered = {parcel.path for parcel in cargo.parcels if parcel.role == "output"}
-        parcels = [
-            Parcel(0, path, "output", "output", output.join(path).url, stamp)
-            for path, stamp in sorted(found.items())
-            if path not in delivered
-        ]
-        cargo.parcels += parcels
-        folder = partial(self._folder, "results")
-        shelf = Shelf(self._carrier, "done", folder, overwrite=self._settings.overwrite)
-        if parcels:
-            await shelf.aim(parcels)
-            await self._carrier.save()
-        for parcel in parcels:
-            await shelf.put(parcel)
-        cargo.notes[_HAS_RESULTS] = True
-
-    async def _require_output(self) -> None:
-        """After a restart or on another node it may be gone; then its steps make it again."""
-        if expected := self._record.memo.get("output"):
-            found = await anyio.to_thread.run_sync(self._execution.job.workspace.fingerprint)
-            if not found.keys() >= set(expected):
-                self._record.outcome = None
-                raise Unavailable("its output was lost before it was delivered")
 
     async def _write_result_file(self, parcel: Parcel) -> None:
         if self._settings.result_file is False:
@@ -230,23 +197,6 @@ class Leaving:
                 )
         self._cargo.parcels += extras
         return extras
-
-    async def _folder(self, key: str, parcel: Parcel | None) -> Location:
-        layout = self._carrier.layout(parcel)
-        if (template := self._settings.folders[key]).is_literal:
-            return layout.roots[key]
-        file = self._carrier.handle(parcel) if parcel and self._record.files else None
-        values = await notes.values_for(self._execution, template, file)
-        return layout.folder(key, values | {"now": to_datetime(self._cargo.notes[_ENDED])})
-
-    async def _failed_folder(self, parcel: Parcel | None) -> Location:
-        """One for the whole job. There must be one, even if its template cannot be filled in."""
-        layout = self._carrier.layout()
-        with suppress(ConfigError):
-            folder = (await self._folder("failed", None)).join(self._record.id)
-            if not layout.would_be_scanned(folder):
-                return folder
-        return layout.roots["failed"].join(self._record.id)
 
 
 def _is_main(parcel: Parcel) -> bool:
