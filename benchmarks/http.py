@@ -36,6 +36,9 @@ FILLING = (
         path, size, modified_ns, version, is_folder)
     SELECT seq, 0, seq, id, listener, kind, time, source, path, size, modified_ns, version,
         is_folder FROM events""",
+    """INSERT INTO alerts (kind, about, key, message, raised_at, resolved_at, is_routed)
+    SELECT 'job_failed', flow, id, 'failed', created, CASE WHEN seq > 200 THEN created END, 1
+    FROM jobs WHERE seq <= 200 OR seq % 10 = 0""",
     """INSERT INTO event_counts (listener, hour, kind, count)
     SELECT listener, CAST(time / 3600 AS INTEGER), kind, count(*) FROM events
     WHERE time > :start + 18 * 86400 GROUP BY 1, 2, 3""",
@@ -47,6 +50,7 @@ REQUESTS = {
     "events from the middle": ("events?after={middle}", 100),
     "a listener's events of some days": ("events?listener=l1&since=15d&until=5d&order=newest", 100),
     "a page of a search for a rare name": ("events?name=absent&order=newest", 0),
+    "the open alerts": ("alerts?status=open", 100),
     "the newest jobs": ("jobs", 100),
     "jobs from the middle": ("jobs?cursor={middle}", 100),
     "a flow's old failed jobs": ("jobs?flow=f1&status=failed", 100),

@@ -30,6 +30,7 @@ Index(
 )
 # Spelled so that the one text in the migration suits both databases.
 IS_UNROUTED = _alert.is_routed.is_(literal_column("false"))
+partial_index("alerts_open_by_id", _alert.id, where=_alert.resolved_at.is_(None))
 partial_index("alerts_unrouted", _alert.about, _alert.id, where=IS_UNROUTED)
 partial_index("alerts_resolved", _alert.resolved_at, where=_alert.resolved_at.is_not(None))
 
