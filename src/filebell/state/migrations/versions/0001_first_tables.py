@@ -33,6 +33,9 @@ def upgrade() -> None:
         sqlite_where=sa.text("resolved_at IS NULL"),
     )
     op.create_index(
+        "alerts_open_by_id", "alerts", ["id"], sqlite_where=sa.text("resolved_at IS NULL")
+    )
+    op.create_index(
         "alerts_resolved",
         "alerts",
         ["resolved_at"],
@@ -154,6 +157,9 @@ def upgrade() -> None:
         sa.Column("name", ANY_TEXT, nullable=False),
         sa.Column("is_paused", sa.Boolean(), nullable=False),
         sa.Column("scheduled_until", sa.Double(), nullable=True),
+        sa.Column("takes_files", sa.Boolean(), nullable=True),
+        sa.Column("started_at", sa.Double(), nullable=True),
+        sa.Column("set_rules", ANY_TEXT, nullable=True),
         sa.Column("new_jobs", sa.BigInteger(), nullable=False),
         sa.Column("ready_jobs", sa.BigInteger(), nullable=False),
         sa.Column("running_jobs", sa.BigInteger(), nullable=False),
@@ -190,10 +196,10 @@ def upgrade() -> None:
     op.create_index("job_files_by_path", "job_files", ["listener", "path", "job"])
     op.create_table(
         "job_paths",
-        sa.Column("flow", ANY_TEXT, nullable=False),
         sa.Column("url", ANY_TEXT, nullable=False),
+        sa.Column("flow", ANY_TEXT, nullable=False),
         sa.Column("job", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("flow", "url", "job"),
+        sa.PrimaryKeyConstraint("url", "flow", "job"),
         sqlite_with_rowid=False,
     )
     op.create_index("job_paths_by_job", "job_paths", ["job"])
@@ -308,6 +314,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("snapshot", "digest"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "placed_files",
+        sa.Column("flow", ANY_TEXT, nullable=False),
+        sa.Column("url", ANY_TEXT, nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("modified_ns", sa.BigInteger(), nullable=False),
+        sa.Column("version", ANY_TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("flow", "url"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("placed_files_by_time", "placed_files", ["flow", "time"])
     op.create_table(
         "pruned_events",
         sa.Column("listener", ANY_TEXT, nullable=False),
