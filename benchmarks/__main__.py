@@ -24,7 +24,7 @@ SUITES = (
     "flows",
     "hot_folder",
     "file_sets",
-    "http",
+    "api",
     "cluster",
 )
 

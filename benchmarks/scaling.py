@@ -44,6 +44,7 @@ def in_new_process(work, url, options, count):
     command = [sys.executable, "-m", "benchmarks.scaling", work.__name__, url, json.dumps(options)]
     seconds, seen, megabytes = json.loads(subprocess.check_output(command))
     require_same("the number of files made", [seen], [count])
+    print(f"{work.__name__}, {count:,} files: {seconds:.2f} s, {megabytes:.0f} MB", file=sys.stderr)
     return seconds, megabytes
 
 
