@@ -10,12 +10,14 @@ import pytest
 
 import filebell
 from filebell.service import placement, status
+from filebell.service.once import dry_run
 from filebell.service.service import open_service
 from filebell.state import alerts, events, flows, jobs, listeners
 from filebell.state.database import open_state
 from tests.support.clock import eventually
 from tests.support.fake_http import serving
 from tests.support.flows import Gate, nothing
+from tests.support.states import run_sql
 
 pytestmark = [pytest.mark.anyio, pytest.mark.databases("postgres")]
 
@@ -153,6 +155,27 @@ async def test_a_node_that_is_cut_off_stops_its_step_first_and_rejoins(site, lin
     assert gate.seen == ["a.csv", "b.csv"]
     done = await site.database.read(jobs.list_jobs, after=0)
     assert [job.attempt for job in done] == [2, 1]
+
+
+async def test_an_idle_node_stops_without_waiting_for_the_database(site, postgres):
+    name = site.address.rpartition("/")[2]
+    app = filebell.App(site.address, shutdown_timeout="1h")
+    app.listener("in", site.folder)
+    with anyio.fail_after(30):
+        async with node(app, nothing):
+            run_sql(postgres.url, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            assert run_sql(postgres.url, sessions, name)
+
+
+async def test_a_dry_run_leaves_a_new_database_empty(site, postgres):
+    url, shown = postgres.new_database(), []
+    app = site.app(address=url, existing=True)
+    app.flow("in")(nothing)
+    site.drop("a.csv")
+    await dry_run(app.config, shown.extend)
+    assert [job.file.path for job in shown] == ["a.csv"]
+    assert run_sql(url, "SELECT to_regclass('nodes')") == [(None,)]
 
 
 async def test_concurrency_holds_across_nodes_and_max_jobs_on_each(site):

@@ -95,6 +95,8 @@ class Runner:
             except StateUnavailable as error:
                 if self._once and not self._executions:
                     raise
+                if self._is_stopping and not self._executions:
+                    return
                 await anyio.sleep(patience.pause_after(error))
                 continue
             patience.succeeded()

@@ -49,6 +49,10 @@ class StateUnavailable(StateError):
     """A fault of the state that may pass: it is locked, full or out of reach."""
 
 
+class NoState(StateError):
+    """The file or database holds no state yet."""
+
+
 class Busy(Error):
     """Another process holds this listener or job."""
 

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,14 +15,13 @@ from filebell.flows.job import Job
 from filebell.listening import baselines
 from filebell.listening.standing import standing
 from filebell.model.clock import Clock
-from filebell.model.errors import ConfigError, StateError, describe, ungrouped
+from filebell.model.errors import ConfigError, NoState, StateError, describe, ungrouped
 from filebell.service import housekeeping, parts
 from filebell.service.config import Config, ListenerDefinition
 from filebell.service.node import Node, open_node
 from filebell.service.stored import fenced, with_stored
 from filebell.state import jobs, listeners
 from filebell.state.copying import copy_state
-from filebell.state.database import backend_for
 
 _PAGE = 500
 
@@ -79,7 +79,7 @@ async def dry_run(
     """Show the jobs that would start. It works on a copy of the state, and only reads stores."""
     with tempfile.TemporaryDirectory() as folder:
         copy = replace(config, state=str(Path(folder, "state.db")))
-        if backend_for(config.state).exists():
+        with suppress(NoState):
             await anyio.to_thread.run_sync(
                 copy_state, config.state, copy.state, abandon_on_cancel=True
             )

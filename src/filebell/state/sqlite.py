@@ -11,7 +11,7 @@ from typing import cast
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from filebell.model.errors import StateError, StateUnavailable
+from filebell.model.errors import NoState, StateError, StateUnavailable
 from filebell.state import migrations, topics
 from filebell.state.backend import Backend
 
@@ -37,7 +37,7 @@ class SqliteBackend(Backend):
 
     def connect(self, *, create: bool = True) -> Connection:
         if not create and not os.path.exists(self._path):
-            raise StateError(f"there is no state {self.name}; check its name")
+            raise NoState(f"there is no state {self.name}; check its name")
         engine = create_engine(
             "sqlite://", creator=self._open, poolclass=NullPool, hide_parameters=True
         )

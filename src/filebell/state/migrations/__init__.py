@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, select
 
-from filebell.model.errors import StateError
+from filebell.model.errors import NoState, StateError
 from filebell.state.schema import metadata
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ version = Table("filebell_version", MetaData(), Column("version_num", String(32)
 def is_current(connection: Connection, name: str, *, may_be_empty: bool = True) -> bool:
     stored = _stored_revision(connection, name)
     if stored is None and not may_be_empty:
-        raise StateError(f"{name} holds no filebell state; check its name")
+        raise NoState(f"{name} holds no filebell state; check its name")
     return stored == REVISIONS[-1]
 
 
