@@ -1,6 +1,6 @@
 """pyftpdlib, with MLSD and without TLS."""
 
-from tests.support.stores._served import RelayedDiskStore
+from tests.support.stores._relayed import RelayedDiskStore
 
 
 class FtpStore(RelayedDiskStore):

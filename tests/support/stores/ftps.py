@@ -1,6 +1,6 @@
 """vsftpd: explicit TLS with session reuse, and LIST with MDTM."""
 
-from tests.support.stores._served import RelayedDiskStore
+from tests.support.stores._relayed import RelayedDiskStore
 
 
 class FtpsStore(RelayedDiskStore):

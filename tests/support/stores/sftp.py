@@ -1,6 +1,6 @@
 import os
 
-from tests.support.stores._served import RelayedDiskStore
+from tests.support.stores._relayed import RelayedDiskStore
 
 
 class SftpStore(RelayedDiskStore):

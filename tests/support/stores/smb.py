@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.stores._served import RelayedDiskStore
+from tests.support.stores._relayed import RelayedDiskStore
 
 MARKS = [pytest.mark.smb]
 

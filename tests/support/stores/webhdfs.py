@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from tests.support.stores import Store
-from tests.support.stores._served import Relay, RelayFaults
+from tests.support.stores._relayed import Relay, RelayFaults
 
 MARKS = [pytest.mark.hdfs]
 
