@@ -113,3 +113,28 @@ async def test_the_source_outlasts_a_pending_copy(outcome, deleted):
             with nullcontext() if outcome == "success" else pytest.raises(Unavailable):
                 await connector.move("a", "b", await connector.stat("a"), overwrite=True)
     assert deletions == [(deleted, [outcome])]
+
+
+@on_stores("azure")
+async def test_metadata_named_like_the_listings_own_elements_hides_nothing(store):
+    metadata = {"BlobPrefix": "x", "ResourceType": "directory", "CopyStatus": "failed", "Blob": "x"}
+    store.client.upload_blob("in/a", b"data", metadata=metadata)
+    store.put("b")
+    assert set(await files_at(store.url, store.options)) == {"a", "b"}
+
+
+async def test_a_gen2_folder_that_fills_just_before_its_removal_is_left():
+    methods = []
+
+    def answer(request):
+        methods.append(request.method)
+        if request.method == "DELETE":
+            return 409, {"x-ms-error-code": "DirectoryIsNotEmpty"}, ""
+        empty = "<EnumerationResults><Blobs /><NextMarker /></EnumerationResults>"
+        return 200, {"x-ms-resource-type": "directory"}, empty
+
+    with serving(answer) as port:
+        location = parse_location("az://inbox", account_at(f"http://127.0.0.1:{port}"))
+        async with connect(location) as connector:
+            await connector.remove_folder("in/eu")
+    assert methods.count("DELETE") == 1

@@ -8,6 +8,8 @@ from google.auth.credentials import Credentials
 
 from filebell.model.errors import Changed, ConfigError, Denied, Exists, Unavailable
 from filebell.sources.connections import connect
+from filebell.sources.options import ConnectionOptions
+from filebell_connectors.gcs.login import Login
 from filebell_connectors.objects.uploads import PART_SIZE
 from tests.support.fake_gcs import Refused
 from tests.support.scanning import files_at, files_of, stream
@@ -106,3 +108,19 @@ async def test_without_credentials_nothing_is_tried_anonymously(store):
     with pytest.raises(ConfigError, match="no file"):
         await files_at(store.url, {**store.options, "token": "misspelt.json"})
     assert not sent
+
+
+@pytest.mark.parametrize("status", [404, 410])
+async def test_an_upload_whose_session_has_expired_may_be_tried_again(store, status):
+    def expire():
+        raise Refused(status)
+
+    on(store, lambda request: request.method == "PUT", expire)
+    async with connect(store.location) as connector:
+        with pytest.raises(Unavailable):
+            await connector.write("in/a", stream(bytes(PART_SIZE + 1)), overwrite=True, tag="t")
+
+
+async def test_the_emulators_variable_names_the_endpoint(store, monkeypatch):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"{store.link.host}:{store.link.port}")
+    assert Login(ConnectionOptions.split({})).endpoint == store.options["endpoint_url"]

@@ -9,6 +9,7 @@ from urllib.parse import quote_plus
 import anyio
 import httpx
 import pytest
+from botocore import handlers
 
 import localservers
 from benchmarks.object_stores import stub
@@ -233,3 +234,40 @@ async def test_listeners_on_one_queue_all_get_their_hints(moto):
             await until(lambda: all(hints[1:] for hints in heard.values()))
             tasks.cancel_scope.cancel()
     assert heard == {"in": [(), {"eu/a b+é.csv"}], "in/eu": [(), {"a b+é.csv"}]}
+
+
+async def test_throttling_by_kms_is_no_denial():
+    replies = [refusal(400, "KMS.ThrottlingException"), (200, {}, page("in/a"))]
+    with serving(lambda request: replies.pop(0)) as port:
+        assert set(await files_at("s3://inbox/in", at(port))) == {"a"}
+
+
+async def test_additional_arguments_go_only_where_they_apply():
+    def answer(request):
+        assert "x-amz-server-side-encryption" not in request.headers
+        return 200, {}, page(f"in/{request.headers['x-amz-request-payer']}")
+
+    more = {"requester_pays": True, "s3_additional_kwargs": {"ServerSideEncryption": "aws:kms"}}
+    with serving(answer) as port:
+        assert set(await files_at("s3://inbox/in", at(port, **more))) == {"requester"}
+
+
+async def test_botocore_never_parses_a_page(monkeypatch):
+    parsed, feed = [], handlers._looks_like_special_case_error
+    monkeypatch.setattr(
+        handlers, feed.__name__, lambda status, body: parsed.append(body) or feed(status, body)
+    )
+    with serving(lambda request: (200, {}, page("in/a"))) as port:
+        assert set(await files_at("s3://inbox/in", at(port))) == {"a"}
+    assert parsed == [b"<ListBucketResult/>"]
+
+
+async def test_a_bucket_in_another_region_is_signed_for_there():
+    def answer(request):
+        if "/eu-west-1/" in request.headers["Authorization"]:
+            return 200, {}, page("in/a")
+        status, _, body = refusal(301, "PermanentRedirect")
+        return status, {"x-amz-bucket-region": "eu-west-1"}, body
+
+    with serving(answer) as port:
+        assert set(await files_at("s3://inbox/in", at(port))) == {"a"}

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from adlfs import AzureBlobFileSystem
+from azure.identity.aio import ClientSecretCredential, DefaultAzureCredential
 
 from filebell.model.errors import ConfigError
 from filebell.model.locations import Location
@@ -107,9 +108,11 @@ class Account(AzureBlobFileSystem):  # type: ignore[misc]
         if self.account_key and not self._given.get("client_id"):
             return {"account_name": self.account_name, "account_key": self.account_key}
         if self.client_id:
-            self.credential = self._get_credential_from_service_principal()[0]
+            self.credential = ClientSecretCredential(
+                self.tenant_id, self.client_id, self.client_secret
+            )
         elif not self.anon:
-            self.credential = self._get_default_azure_credential()[0]
+            self.credential = DefaultAzureCredential()
         return self.credential
 
     async def close_credential(self) -> None:

@@ -12,8 +12,8 @@ from filebell_connectors.objects.batches import Batch
 from filebell_connectors.objects.xml import elements, not_a_listing, unescaped, value
 
 _NAME = re.compile(r"<Name([^>]*)>([^<]*)")
-_FOLDER = re.compile(r"<BlobPrefix>(.*?)</BlobPrefix>", re.S)
-_IS_FOLDER = re.compile(r"<(?i:hdi_isfolder>true)<|<ResourceType>directory<")
+_FOLDER = re.compile(r"<BlobPrefix>\s*(<Name.*?)</BlobPrefix>", re.S)
+_MARKED_AS_FOLDER = re.compile(r"<(?i:hdi_isfolder>true)<")
 # The target of a copy exists from its start, and stays behind, empty, if it fails.
 _UNFINISHED_COPY = ("pending", "failed", "aborted")
 
@@ -29,8 +29,11 @@ def parse_batch(body: bytes) -> Batch:
 
 
 def parse_row(row: str) -> Stamp | None:
-    properties = row.partition("<Metadata")[0]
-    if _IS_FOLDER.search(row) or value(properties, "CopyStatus") in _UNFINISHED_COPY:
+    # Senders name the elements of the metadata as they like.
+    properties, _, metadata = row.partition("<Metadata")
+    if _MARKED_AS_FOLDER.search(metadata) or "<ResourceType>directory<" in properties:
+        return None
+    if value(properties, "CopyStatus") in _UNFINISHED_COPY:
         return None
     try:
         size, time = int(value(row, "Content-Length")), _parse_time(value(row, "Last-Modified"))

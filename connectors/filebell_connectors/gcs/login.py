@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gcsfs.core import DEFAULT_PROJECT, _location
+from gcsfs.core import DEFAULT_PROJECT
 from gcsfs.credentials import GoogleCredentials
 from gcsfs.retry import HttpError, NonRetryableError
 from google.auth.exceptions import GoogleAuthError, TransportError
@@ -35,7 +35,7 @@ class Login:
         check_types(options, {str: _TEXTS, dict: {"session_kwargs"}})
         self._given = given = options.storage
         check_endpoint(given.get("endpoint_url"))
-        self.endpoint: str = (given.get("endpoint_url") or _location()).rstrip("/")
+        self.endpoint: str = (given.get("endpoint_url") or _usual_endpoint()).rstrip("/")
         self.session_settings: dict[str, Any] = given.get("session_kwargs") or {}
         self._project = given.get("project") or DEFAULT_PROJECT
 
@@ -52,6 +52,13 @@ class Login:
         if payer is True and not (payer := self._project or credentials.project):
             raise ConfigError("requester_pays needs the option project, to say who pays")
         return {"userProject": payer} if payer else {}
+
+
+def _usual_endpoint() -> str:
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
+    if emulator not in ("", "default"):
+        return emulator if "://" in emulator else f"http://{emulator}"
+    return f"https://storage.{os.environ.get('GOOGLE_CLOUD_UNIVERSE_DOMAIN') or 'googleapis.com'}"
 
 
 def _usable(token: Any) -> Any:

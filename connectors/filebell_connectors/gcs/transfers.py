@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from filebell.model.errors import Unavailable
+from filebell.model.errors import Missing, Unavailable
 from filebell.model.files import Stamp
 from filebell_connectors.gcs.bucket import UPLOAD_GOES_ON, Bucket
 from filebell_connectors.gcs.listings import parse_stamp, stamp_of, understood
@@ -62,10 +62,7 @@ class ResumableUpload:
         while True:
             span = f"bytes {self._stored}-{end - 1}/{end if is_last else '*'}"
             headers = {"Content-Range": span, "Content-Type": _OCTETS}
-            rest = part[self._stored - start :]
-            reply = await self._bucket.call(
-                "write", self._key, "PUT", self._session, headers=headers, body=rest
-            )
+            reply = await self._put(headers, part[self._stored - start :])
             if is_last and reply.status != UPLOAD_GOES_ON:
                 return reply
             stored = int(reply.headers.get("Range", "").rpartition("-")[2] or -1) + 1
@@ -74,6 +71,16 @@ class ResumableUpload:
             self._stored = stored
             if stored == end:
                 return reply
+
+    async def _put(self, headers: dict[str, str], body: bytes) -> Reply:
+        try:
+            return await self._bucket.call(
+                "write", self._key, "PUT", self._session, headers=headers, body=body
+            )
+        except Missing:
+            raise Unavailable(
+                f"the upload of gs://{self._bucket.name}/{self._key} has expired; try again"
+            ) from None
 
 
 async def copy(bucket: Bucket, key: str, target: str, stamp: Stamp, *, overwrite: bool) -> Stamp:

@@ -15,7 +15,14 @@ from filebell.model.errors import (
     describe,
 )
 
-_THROTTLED = {"SlowDown", "Throttling", "ThrottlingException", "RequestThrottled"}
+_THROTTLED = {
+    "KMS.ThrottlingException",
+    "KmsThrottled",
+    "RequestThrottled",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
+}
 _PASSING = {
     "BadDigest",
     "ConditionalRequestConflict",
@@ -101,13 +108,13 @@ def _meaning(refusal: Refusal, remedies: Remedies) -> tuple[type[Error], str]:
         return Throttled, "the store is overloaded or down; if this lasts, lower max_requests"
     if status == 501 or code == "NotImplemented":
         return Unsupported, f"the server does not offer this; check {remedies.address}"
-    if status >= 500 or status == 408 or code in _PASSING:
+    if status >= 500 or status in (408, 410) or code in _PASSING:
         return Unavailable, "try again later"
     if status == 401 or code in _BAD_LOGIN:
         return BadLogin, remedies.login
     if status == 404 or code.endswith("NonExistentQueue"):
         return Missing, f"check {remedies.address}"
-    if status in (304, 412, 416) or code == "BlobAlreadyExists":
+    if status in (304, 412, 416) or code in ("BlobAlreadyExists", "DirectoryIsNotEmpty"):
         return Changed, "the file has changed since it was seen"
     if status < 400 or code in _BAD_ADDRESS:
         return ConfigError, f"check {remedies.address}"

@@ -10,7 +10,6 @@ import anyio
 import s3fs
 from aiobotocore.config import AioConfig
 from botocore import exceptions
-from botocore.handlers import _handle_200_error
 
 from filebell.model.errors import ConfigError
 from filebell.sources.options import ConnectionOptions
@@ -117,26 +116,26 @@ def _filesystem(arguments: dict[str, Any]) -> Any:
 
 
 class S3Client:
-    def __init__(self, filesystem: Any, client: Any) -> None:
-        self._filesystem, self._client = filesystem, client
+    def __init__(self, client: Any, arguments: dict[str, Any]) -> None:
+        self._client = client
+        self._additional = dict(arguments.get("s3_additional_kwargs") or {})
+        if arguments.get("requester_pays"):
+            self._additional["RequestPayer"] = "requester"
 
     @classmethod
     async def log_in(cls, arguments: dict[str, Any]) -> Self:
         async def make() -> Self:
-            filesystem = _filesystem(arguments)
-            client = await filesystem.set_session()
-            _bypass_parser(client.meta.events)
-            return cls(filesystem, client)
+            client = await _filesystem(arguments).set_session()
+            # The * puts it ahead of botocore's search for an error in a 200, which parses too.
+            client.meta.events.register_first("before-parse.*.ListObjectsV2", _keep_unparsed)
+            return cls(client, arguments)
 
         return await _off_the_loop(make)
 
     async def call(self, operation: str, parameters: dict[str, Any]) -> dict[str, Any]:
         method = getattr(self._client, operation)
         with refusals():
-            # This adds `requester_pays` and `s3_additional_kwargs` where they apply.
-            reply: dict[str, Any] = await method(
-                **self._filesystem._get_s3_method_kwargs(method, **parameters)
-            )
+            reply: dict[str, Any] = await method(**self._additional_for(operation) | parameters)
         if stream := reply.get("Body"):
             try:
                 reply["Body"] = await receive(stream.iter_chunks(256 * 1024))
@@ -146,6 +145,12 @@ class S3Client:
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    def _additional_for(self, operation: str) -> dict[str, Any]:
+        meta = self._client.meta
+        model = meta.service_model.operation_model(meta.method_to_api_mapping[operation])
+        known = model.input_shape.members
+        return {name: value for name, value in self._additional.items() if name in known}
 
 
 class SqsClient:
@@ -182,21 +187,12 @@ class SqsClient:
         await self._client.close()
 
 
-def _bypass_parser(events: Any) -> None:
-    # botocore's search for an error inside a 200 parses the whole page too, so it must come second.
-    events.unregister("before-parse.s3.*", _handle_200_error)
-    for handler in _keep_unparsed, _handle_200_error:
-        events.register_first("before-parse.s3.*", handler)
-
-
 def _keep_unparsed(
-    operation_model: Any,
     response_dict: dict[str, Any],
     customized_response_dict: dict[str, Any],
     **_: object,
 ) -> None:
     """botocore's parser would be nine tenths of a scan's time."""
-    is_page = operation_model.name == "ListObjectsV2" and response_dict["status_code"] == 200
-    if is_page and b"<ListBucketResult" in response_dict["body"][:512]:
+    if response_dict["status_code"] == 200 and b"<ListBucketResult" in response_dict["body"][:512]:
         customized_response_dict["Unparsed"] = response_dict["body"]
         response_dict["body"] = b"<ListBucketResult/>"
