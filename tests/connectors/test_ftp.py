@@ -143,7 +143,11 @@ async def test_a_wrong_password_is_tried_once(fake):
         (LINE % b"a.csv" + b"B.CSV;1  2/4  9-SEP-2001\r\n", Unavailable, "no known format"),
         (b"x" * 100_000, Unavailable, "longer than"),
         ((LINE % b"a.csv", "426 Aborted"), Unavailable, "426"),
-        ((LINE % b"a.csv", "226 Output truncated to 1 matches"), Denied, "truncated"),
+        (
+            (LINE % b"a.csv", "226 Output truncated to 1 matches"),
+            Denied,
+            "truncated.*LimitRecursion",
+        ),
         ("425 No data connection", Unavailable, "passive ports"),
         ("550 No", Denied, "550"),
     ],
@@ -203,3 +207,30 @@ async def test_a_server_with_only_list_and_another_encoding_works(fake):
 async def test_a_bad_option_is_named(fake, options, message):
     with pytest.raises(ConfigError, match=message):
         await names(fake.url, options)
+
+
+async def test_a_passing_failure_does_not_hide_dot_files(fake):
+    everything = LINE % b"a.csv" + LINE % b".b.csv"
+    # The folder is empty when first asked, and has a file a moment later.
+    replies = iter([b"", everything, "451 Local error in processing"])
+    fake.replies["LIST -a"] = lambda: next(replies)
+    async with connect(location := parse_location(fake.url, {"max_connections": 1})) as connector:
+        await scan(connector, location)
+        assert set((await scan(connector, location))[0]) == {"a.csv", ".b.csv"}
+        with pytest.raises(Unavailable, match="451"):
+            await scan(connector, location)
+
+
+@pytest.mark.parametrize("size", ["502 Not implemented", "550 Could not get file size"])
+async def test_a_listed_file_without_facts_is_unreadable_and_not_gone(fake, size):
+    fake.replies |= {"FEAT": "211-Features\r\n MLST type*;\r\n211 End", "SIZE": size}
+    fake.replies |= {"MLSD": b"type=file; a.csv\r\n", "CWD /a.csv": "550 No"}
+    async with connect(location := parse_location(fake.url)) as connector:
+        assert set((await scan(connector, location))[2].unreadable) == {"a.csv"}
+
+
+async def test_the_words_of_iis_for_a_missing_file_are_understood(fake):
+    fake.replies |= {"SIZE": "213 4", "DELE": "550 The system cannot find the file specified. "}
+    async with connect(parse_location(fake.url)) as connector:
+        with pytest.raises(Missing):
+            await connector.remove("/a.csv")

@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from filebell.model.errors import Denied, Missing
+from filebell.model.errors import Denied, Missing, Unavailable
 from filebell.model.locations import parse_location
 from filebell.sources.connections import connect
+from filebell_connectors.remote.entries import FOLDER
 from filebell_connectors.sftp import wire
 from filebell_connectors.sftp.channel import Channel
 from localservers import Sshd
@@ -163,3 +164,40 @@ async def test_an_account_that_may_not_rename_can_still_remove(fake):
 def test_a_damaged_listing_is_refused_or_has_the_entries_it_announces(body, count):
     with suppress(struct.error, ValueError):
         assert len(wire.read_entries(bytes(5) + wire.UINT32.pack(count) + body)) == count
+
+
+async def test_a_link_moved_onto_its_own_file_keeps_the_content(store):
+    store.put("done/a.csv", b"content")
+    store.set_modified("done/a.csv", 1e9)
+    (store.root / "a.csv").symlink_to("done/a.csv")
+    path, target = at(store, "a.csv"), at(store, "done/a.csv")
+    async with connect(store.location) as connector:
+        seen = await connector.stat(path)
+        assert await connector.move(path, path, seen, overwrite=True) == seen
+        await connector.move(path, target, seen, overwrite=True)
+    assert store.contents() == {"done/a.csv": b"content"}
+
+
+async def test_a_file_whose_size_the_server_leaves_out_is_not_read_as_empty(fake):
+    fake.tells_sizes = False
+    fake.store.put("a.csv")
+    path = at(fake.store, "a.csv")
+    async with connect(fake.store.location) as connector:
+        for expected in None, await connector.stat(path):
+            with pytest.raises(Denied, match="more than the 0 bytes"):
+                await read(connector, path, expected)
+
+
+@pytest.mark.parametrize("attributes", [bytes(4), struct.pack(">IQ8xI8x", 15, 0, 0o755)])
+def test_a_folder_without_type_bits_is_known_by_its_long_name(attributes):
+    entry = wire.string(b"eu") + wire.string(b"drwxr-xr-x 1 a a 0 Jan 1 2001 eu") + attributes
+    assert wire.read_entries(bytes(5) + wire.UINT32.pack(1) + entry)[0][:2] == ("eu", FOLDER)
+
+
+async def test_replies_without_names_end_no_listing_and_hang_none(fake):
+    fake.store.put("a.csv")
+    fake.empty_replies = 5
+    assert await names(fake.url, fake.options) == {"a.csv"}
+    fake.empty_replies = 10**9
+    with pytest.raises(Unavailable, match="no end"):
+        await names(fake.url, fake.options)

@@ -19,6 +19,8 @@ class FakeSftp(paramiko.ServerInterface):
     longest_read = 2**20
     most_handles = 1000
     lists_attributes = True
+    tells_sizes = True
+    empty_replies = 0
     rename_sets_time = False
     rename_status = None
     hidden_folder = None
@@ -73,6 +75,12 @@ class _Server(paramiko.SFTPServer):
             return self._send_status(request_number, paramiko.SFTP_FAILURE)
         return super()._open_folder(request_number, path)
 
+    def _read_folder(self, request_number, folder):
+        if not self.server.habits.empty_replies:
+            return super()._read_folder(request_number, folder)
+        self.server.habits.empty_replies -= 1
+        return self._response(request_number, paramiko.sftp.CMD_NAME, 0)
+
 
 class _Handle(paramiko.SFTPHandle):
     def read(self, offset, length):
@@ -95,9 +103,12 @@ class _Files(paramiko.SFTPServerInterface):
 
     def stat(self, path):
         try:
-            return paramiko.SFTPAttributes.from_stat(os.stat(path))
+            found = paramiko.SFTPAttributes.from_stat(os.stat(path))
         except OSError as error:
             return paramiko.SFTPServer.convert_errno(error.errno)
+        if not self.habits.tells_sizes:
+            found.st_size = None
+        return found
 
     lstat = stat
 

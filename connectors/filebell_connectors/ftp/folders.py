@@ -21,11 +21,13 @@ from filebell_connectors.remote.session import in_batches
 
 # Only at the end of the reply, so that a name that the server repeats does not count.
 SAYS_DENIED = re.compile(r"(denied|not permitted|privileges|forbidden)\W*$", re.I)
-SAYS_MISSING = re.compile(r"(no such file or directory|not a directory|not found)\W*$", re.I)
-_SAYS_EMPTY = re.compile(r"[45]50 no files", re.I)
-_SAYS_INCOMPLETE = re.compile(
-    r"failed to open dir|output truncated|(permission|access) denied", re.I
+SAYS_MISSING = re.compile(
+    r"(no such file or directory|not a directory|not found|find the (file|path) specified)\W*$",
+    re.I,
 )
+_SAYS_EMPTY = re.compile(r"[45]50 no files", re.I)
+_SAYS_INCOMPLETE = re.compile(r"failed to open dir|(permission|access) denied", re.I)
+_SAYS_TRUNCATED = re.compile(r"output truncated", re.I)
 
 
 class Folders:
@@ -35,7 +37,6 @@ class Folders:
         self.has_times = True
         self._control = control
         self._faults = faults
-        self._has_list_all = True
 
     def whole(self, path: str) -> str:
         return path if path.startswith("/") else posixpath.normpath(join_path(self.home, path))
@@ -123,20 +124,21 @@ class Folders:
             ]
 
     def _listed(self, folder: str) -> Iterator[Entry]:
-        """Without -a many servers leave out dot files; others take it for a name."""
+        """Without -a many servers leave out dot files; others take it for a name.
+
+        Which it is cannot be remembered: a file may arrive between the two listings.
+        """
         is_empty = True
-        if self._has_list_all:
-            try:
-                for entry in self._parsed(folder, "LIST -a"):
-                    is_empty = False
-                    yield entry
-            except REFUSED as error:
-                if not is_empty or str(error).startswith("42"):
-                    raise
-        if is_empty:
-            for entry in self._parsed(folder, "LIST"):
-                self._has_list_all = False
+        try:
+            for entry in self._parsed(folder, "LIST -a"):
+                is_empty = False
                 yield entry
+        except REFUSED as error:
+            may_pass = isinstance(error, ftplib.error_temp) and not SAYS_MISSING.search(str(error))
+            if may_pass or not is_empty:
+                raise
+        if is_empty:
+            yield from self._parsed(folder, "LIST")
 
     def _parsed(self, folder: str, command: str) -> Iterator[Entry]:
         now = datetime.now(UTC)
@@ -153,8 +155,16 @@ class Folders:
             if not _SAYS_EMPTY.match(str(error)):
                 raise
         else:
-            if _SAYS_INCOMPLETE.search(self._control.last_reply):
-                raise self._faults.denied(folder, self._control.last_reply)
+            self._require_whole(folder, self._control.last_reply)
+
+    def _require_whole(self, folder: str, reply: str) -> None:
+        if _SAYS_TRUNCATED.search(reply):
+            raise Denied(
+                f"the server lists only a part of {self._faults.url(folder)} ({one_line(reply)}); "
+                "move files out of it, or have the limit raised (LimitRecursion in Pure-FTPd)"
+            )
+        if _SAYS_INCOMPLETE.search(reply):
+            raise self._faults.denied(folder, reply)
 
 
 def _set_aside(entries: Iterator[Entry]) -> Iterator[Entry]:

@@ -59,13 +59,16 @@ class FolderConnector(Connector):
         return await self.stat(path) or written.stamp
 
     async def move(self, path: str, target: str, expected: Stamp, *, overwrite: bool) -> Stamp:
-        if not await self._is_link(path, expected):
+        is_link = await self._is_link(path, expected)
+        if target == path and overwrite:
+            return expected
+        if not is_link:
             taken = await self._make_way(target, overwrite)
             with suppress(Failed):
                 await self._rename(path, target, taken, overwrite)
                 return await self._confirm(path, target, expected)
         # A link would break on the way, and a server cannot rename from one disk to another.
-        return await self._move_by_copy(path, target, expected, overwrite)
+        return await self._move_by_copy(path, target, expected, overwrite, is_link=is_link)
 
     async def remove(self, path: str, expected: Stamp | None = None) -> None:
         if expected is None or not self.store.rename_keeps_time:
@@ -216,16 +219,19 @@ class FolderConnector(Connector):
         return left == expected and await self.stat(path) != expected
 
     async def _move_by_copy(
-        self, path: str, target: str, expected: Stamp, overwrite: bool
+        self, path: str, target: str, expected: Stamp, overwrite: bool, *, is_link: bool
     ) -> Stamp:
         async with self.read(path, expected) as chunks:
             stamp = await self.write(target, chunks, overwrite=overwrite, tag=path)
+        # A link may lead to the very file that was just replaced.
+        is_one_file = is_link and await self.stat(path) == stamp
         try:
-            await self.remove(path, expected)
+            await self.remove(path, stamp if is_one_file else expected)
+        except Missing:
+            pass
         except StoreError as error:
-            # The copy goes only if the source is certain to be still there.
-            if not isinstance(error, Missing | Lost):
+            # The copy goes only if it is still ours, and the source is certain to be there.
+            if not (is_one_file or isinstance(error, Lost)) and await self.stat(target) == stamp:
                 await self._discard(target, hurry=False)
-            if not isinstance(error, Missing):
-                raise
+            raise
         return stamp

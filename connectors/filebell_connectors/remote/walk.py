@@ -135,8 +135,14 @@ class Walk:
         name, link_target = entry[0], entry[4]
         path, follow = join_path(folder.path, name), self._listing.follow_links
         try:
-            found = await self._store.look(self._whole(path), follow_links=follow) or Info(UNKNOWN)
-            if found.kind == FILE:
+            found = await self._store.look(self._whole(path), follow_links=follow)
+            if found is None and entry[1] == UNKNOWN and follow:
+                found = await self._store.look(self._whole(path), follow_links=False)
+            # Only of a link is it known that it may lead nowhere.
+            found = found or Info(entry[1])
+            if found.kind in (UNKNOWN, UNREADABLE):
+                self._listing.unreadable[path] = "the server lists it, but does not say what it is"
+            elif found.kind == FILE:
                 files.append((name, *found))
             elif found.kind == FOLDER:
                 identity = await self._store.identify(self._whole(path)) if follow else ""

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from anyio.lowlevel import checkpoint
 
-from filebell.model.errors import Denied
+from filebell.model.errors import Denied, Missing
 from filebell.model.files import Stamp, join_path
-from filebell_connectors.remote.entries import Entry
+from filebell_connectors.remote.entries import Entry, Info
 from filebell_connectors.remote.faults import Failed
 from filebell_connectors.sftp import wire
 from filebell_connectors.sftp.channel import Reply
@@ -18,12 +18,14 @@ from filebell_connectors.sftp.client import Client, Handle
 # OpenSSH sends 100 names at a time, so three requests see a small folder to its end.
 _FIRST_READDIRS = 3
 _MOST_READDIRS = 48
+# A reply without names is not the end, but neither may such replies go on for ever.
+_MOST_EMPTY_REPLIES = 200
 _BYTES_AHEAD = 4 * 1024 * 1024
 _FSYNC = b"fsync@openssh.com"
 
 
 async def entries(client: Client, folder: str) -> AsyncGenerator[list[Entry]]:
-    batches, ended = 0, False
+    batches, empty_in_a_row, ended = 0, 0, False
     async with client.opened(wire.OPENDIR, folder) as handle:
         ahead = deque(handle.send(wire.READDIR) for _ in range(_FIRST_READDIRS))
         # A server may work out of order, so the replies after the end are read too.
@@ -35,10 +37,11 @@ async def entries(client: Client, folder: str) -> AsyncGenerator[list[Entry]]:
                 if not ended:
                     raise
                 continue
-            if not batch:
-                ended = ended or batch is None
-            else:
-                batches += 1
+            ended = ended or batch is None
+            batches += bool(batch)
+            empty_in_a_row = 0 if batch else empty_in_a_row + 1
+            if empty_in_a_row > _MOST_EMPTY_REPLIES:
+                raise client.faults.failed(folder, "its listing has no end")
             if not ended and (batches >= _FIRST_READDIRS or not ahead):
                 wanted = min(max(4 * batches, 1), _MOST_READDIRS)
                 ahead.extend(handle.send(wire.READDIR) for _ in range(wanted - len(ahead)))
@@ -60,7 +63,8 @@ async def require_searchable(client: Client, folder: str) -> None:
 
 async def download(client: Client, path: str, expected: Stamp | None) -> AsyncGenerator[bytes]:
     # Looking first also keeps us from opening a pipe, which would block the whole server process.
-    size = client.faults.require(path, await client.look(path), expected).size
+    before = client.faults.require(path, await client.look(path), expected)
+    size = before.size
     how = wire.UINT32.pack(wire.FOR_READING) + wire.NO_ATTRIBUTES
     async with client.opened(wire.OPEN, path, how) as handle:
         ahead: deque[tuple[int, int, Reply]] = deque()
@@ -78,8 +82,23 @@ async def download(client: Client, path: str, expected: Stamp | None) -> AsyncGe
                 client.read_size = min(client.read_size, max(len(data), 4096))
                 ahead.appendleft(_ask(handle, offset + len(data), length - len(data)))
             yield data
-        if expected and (after := await client.look(path)) and after.stamp != expected:
-            raise client.faults.changed(path)
+        if expected or not size:
+            await _require_end(client, handle, path, before)
+
+
+async def _require_end(client: Client, handle: Handle, path: str, before: Info) -> None:
+    """A size is optional in SFTP, and servers that convert files on the fly understate it."""
+    _, _, beyond = _ask(handle, before.size, 1)
+    if (after := await client.look(path)) and after.stamp != before.stamp:
+        raise client.faults.changed(path)
+    more = None
+    with suppress(Failed, Denied, Missing):  # Some servers take reading past the end amiss.
+        more = await client.result_or_end(beyond, path, wire.DATA, wire.read_string)
+    if more and more[0]:
+        raise Denied(
+            f"{client.faults.url(path)} holds more than the {before.size} bytes that the server "
+            "says; have the server report true sizes"
+        )
 
 
 def _ask(handle: Handle, offset: int, length: int) -> tuple[int, int, Reply]:

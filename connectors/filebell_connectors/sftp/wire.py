@@ -1,5 +1,6 @@
 """Version 3 of the SFTP protocol (draft-ietf-secsh-filexfer-02), as bytes."""
 
+import re
 import stat
 from struct import Struct
 
@@ -31,6 +32,7 @@ _HAS_SIZE, _HAS_OWNER, _HAS_MODE, _HAS_TIMES, _HAS_MORE = 1, 2, 4, 8, 0x80000000
 _USUAL_FLAGS = _HAS_SIZE | _HAS_OWNER | _HAS_MODE | _HAS_TIMES
 _USUAL_ATTRIBUTES = Struct(">IQ8xI4xI")
 _TYPE_BITS = 0o170000
+_FOLDER_LINE = re.compile(rb"d[-rwxsStT]{9}\S? +\S")
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK, 0: UNKNOWN}
 
 
@@ -81,12 +83,16 @@ def read_entries(reply: bytes) -> list[Entry]:
         name = reply[at + 4 : end].decode("utf-8", "surrogateescape")
         at = end + 4 + length_at(reply, end)[0]
         flags, size, mode, modified = usual_at(reply, at) if at <= last_usual else (0, 0, 0, 0)
-        if flags == _USUAL_FLAGS:
+        if flags == _USUAL_FLAGS and mode & _TYPE_BITS:
             at += usual_size
             kind = _KINDS.get(mode & _TYPE_BITS, OTHER)
             entries.append((name, kind, size, modified * NANOSECONDS, ""))
         else:
+            # Without type bits, only the line as `ls -l` would print it tells a folder.
+            looks_like_folder = _FOLDER_LINE.match(reply, end + 4, at)
             info, at = _read_attributes(reply, at, needed=_HAS_SIZE | _HAS_TIMES)
+            if info.kind == UNKNOWN and looks_like_folder:
+                info = Info(FOLDER)
             entries.append((name, *info))
     return entries
 
