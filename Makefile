@@ -5,7 +5,7 @@ DEMO_BIN := .venv-demo/bin
 LOCALSERVERS := PYTHONPATH=localstack $(BIN)/python -m localservers
 TEST_SERVERS := minio moto azurite gcs sftp ftp vsftpd postgres temporal
 
-.PHONY: demo monitor test lint bench servers
+.PHONY: demo monitor test lint bench campaign soak servers
 
 demo: $(DEMO_BIN)/.installed
 	@$(DEMO_BIN)/python examples/demo.py
@@ -27,6 +27,12 @@ lint: $(BIN)/.installed
 bench: $(BIN)/.installed
 	$(BIN)/uv pip install -q --python $(BIN)/python --group bench
 	PYTHONPATH=localstack $(BIN)/python -m benchmarks $(ARGS)
+
+campaign: $(BIN)/.installed
+	PYTHONPATH=localstack $(BIN)/python -m campaign run $(ARGS)
+
+soak: $(BIN)/.installed
+	PYTHONPATH=localstack $(BIN)/python -m campaign soak $(ARGS)
 
 servers: $(BIN)/.installed
 	@$(LOCALSERVERS) $(ARGS)
