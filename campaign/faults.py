@@ -13,16 +13,24 @@ from random import Random
 from typing import NamedTuple
 
 from campaign.nodes import Node
-from campaign.world import World
+from campaign.world import Site, World
 from localservers import Server, SlowLink
 
 WEIGHTS = {
-    **{"kill": 12, "terminate": 2, "freeze": 14},
-    **{"reset": 20, "silence": 7, "cut off": 4, "restart": 4},
-    **{"deny": 18, "vanish": 13, "fill": 6},
+    "kill": 10,
+    "terminate": 1,
+    "freeze": 12,
+    "reset": 22,
+    "silence": 7,
+    "cut off": 4,
+    "restart": 4,
+    "deny": 20,
+    "vanish": 14,
+    "fill": 6,
 }
 # The timetable gives a target this long to come back before it is hit again.
 _RECOVERY = {"kill": 5.0, "terminate": 6.0, "restart": 10.0, "silence": 4.0, "cut off": 4.0}
+_LONGEST_WAIT = 20.0
 
 Strike = Callable[[Random], AbstractContextManager[object]]
 
@@ -35,15 +43,17 @@ class Fault(NamedTuple):
 
 
 @contextmanager
-def _end(node: Node, how: signal.Signals, random: Random) -> Iterator[None]:
-    _wait_until_busy(node, random)
+def _end(
+    node: Node, how: signal.Signals, ending: threading.Event, random: Random
+) -> Iterator[None]:
+    _wait_until_busy(node, ending, random)
     node.end(how)
     yield
 
 
 @contextmanager
-def _freeze(node: Node, random: Random) -> Iterator[None]:
-    _wait_until_busy(node, random)
+def _freeze(node: Node, ending: threading.Event, random: Random) -> Iterator[None]:
+    _wait_until_busy(node, ending, random)
     process = node.process
     process.send_signal(signal.SIGSTOP)
     try:
@@ -52,10 +62,12 @@ def _freeze(node: Node, random: Random) -> Iterator[None]:
         process.send_signal(signal.SIGCONT)
 
 
-def _wait_until_busy(node: Node, random: Random) -> None:
+def _wait_until_busy(node: Node, ending: threading.Event, random: Random) -> None:
     """Work comes in bursts, and a fault between two of them would prove little."""
     node.has_delivered.clear()
-    node.has_delivered.wait(4)
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while not (node.has_delivered.wait(0.1) or ending.is_set() or time.monotonic() > deadline):
+        pass
     time.sleep(random.uniform(0, 0.03))
 
 
@@ -114,13 +126,17 @@ def _vanish(source: Path, _: Random) -> Iterator[None]:
                 source.rename(source.with_name("remade") / str(time.time()))
 
 
-def strikes_in(world: World) -> dict[str, dict[str, Strike]]:
+def _fill(site: Site, _: Random) -> AbstractContextManager[None]:
+    return site.disk.full(site.nodes)
+
+
+def strikes_in(world: World, ending: threading.Event) -> dict[str, dict[str, Strike]]:
     """By kind and by target."""
     strikes: dict[str, dict[str, Strike]] = defaultdict(dict)
     for node in world.nodes:
-        strikes["kill"][node.name] = partial(_end, node, signal.SIGKILL)
-        strikes["terminate"][node.name] = partial(_end, node, signal.SIGTERM)
-        strikes["freeze"][node.name] = partial(_freeze, node)
+        strikes["kill"][node.name] = partial(_end, node, signal.SIGKILL, ending)
+        strikes["terminate"][node.name] = partial(_end, node, signal.SIGTERM, ending)
+        strikes["freeze"][node.name] = partial(_freeze, node, ending)
     for name, link in world.links.items():
         strikes["reset"][f"link {name}"] = partial(_once, link.reset)
         strikes["silence"][f"link {name}"] = partial(_once, link.go_silent)
@@ -134,7 +150,7 @@ def strikes_in(world: World) -> dict[str, dict[str, Strike]]:
             strikes["deny"][feed.name] = partial(_deny, source, done)
             strikes["vanish"][feed.name] = partial(_vanish, source)
     for site in world.sites:
-        strikes["fill"][f"disk {site.name}"] = lambda _, site=site: site.disk.full(site.nodes)  # type: ignore[misc]
+        strikes["fill"][f"disk {site.name}"] = partial(_fill, site)
     return strikes
 
 

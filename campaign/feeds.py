@@ -48,7 +48,8 @@ class Feed:
         listener = {"url": self.places["source"].location, "recursive": True, "interval": 1}
         listener |= {"stable_for": self.stable_for, "existing": True}
         # The faults are far denser than any that these limits are meant for.
-        flow = {"listener": self.name, "concurrency": 32 if self.store == "local" else 4}
+        flow: dict[str, Any] = {"listener": self.name}
+        flow["concurrency"] = 32 if self.store == "local" else 4
         flow |= {"max_crashes": 1000, "retry_delay": "500ms"}
         if not self.is_hot:
             flow["on"] = ["arrived", "updated", "deleted"]

@@ -17,7 +17,8 @@ from localservers import environment
 from localservers.processes import is_root
 
 # Root is never denied a folder, unless it gives these up.
-_AS_ANYONE = ("setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all")
+_AS_ANYONE = ("--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all")
+LAUNCHER = ("setpriv", "--pdeathsig=KILL", *(_AS_ANYONE if is_root() else ()))
 
 
 def node_environment() -> dict[str, str]:
@@ -75,12 +76,13 @@ class Node:
         variables = {PIPE_VARIABLE: str(self._pipe), "TMPDIR": str(self.temporary)}
         self._is_ended_by_us = False
         self.process = subprocess.Popen(
-            [*(_AS_ANYONE if is_root() else ()), *self._command, "--log-level", "warning"],
+            [*LAUNCHER, *self._command, "--log-level", "warning"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=node_environment() | variables,
             pass_fds=[self._pipe],
+            start_new_session=True,
         )
 
     def _keep_running(self) -> None:

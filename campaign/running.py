@@ -13,7 +13,7 @@ from random import Random
 from campaign import faults, senders
 from campaign.checker import Verdict, judge
 from campaign.collecting import Collector
-from campaign.faults import Fault
+from campaign.faults import WEIGHTS, Fault
 from campaign.senders import Story
 from campaign.world import STATES, STORES, World
 
@@ -36,7 +36,7 @@ class Plan:
     states: Sequence[str] = STATES
     remote_share: float = 0.03
     """Of the files, for each remote store."""
-    weights: Mapping[str, int] = field(default_factory=faults.WEIGHTS.copy)
+    weights: Mapping[str, int] = field(default_factory=WEIGHTS.copy)
     keep_history: str = "30d"
     tidies: bool = False
     sabotage: str | None = None
@@ -46,7 +46,7 @@ class Plan:
 class Outcome:
     verdict: Verdict
     faults: list[Fault]
-    notes: dict[str, object]
+    notes: Mapping[str, object]
 
 
 def run(plan: Plan, folder: Path, observer: Observer | None = None) -> Outcome:
@@ -90,10 +90,10 @@ def _wait_until_serving(world: World) -> None:
 def _send_and_strike(
     plan: Plan, world: World, collector: Collector, observer: Observer | None
 ) -> list[Fault]:
-    strikes = faults.strikes_in(world)
+    ending, abort = threading.Event(), threading.Event()
+    strikes = faults.strikes_in(world, ending)
     targets = {kind: list(by_target) for kind, by_target in strikes.items()}
     timetable = faults.timetable(targets, plan.weights, plan.seed, plan.faults, plan.seconds)
-    ending, abort = threading.Event(), threading.Event()
     with ThreadPoolExecutor(4) as pool:
         try:
             striking = pool.submit(faults.inflict, timetable, strikes, abort)
