@@ -73,13 +73,11 @@ def sabotage(seed: int, names: tuple[str, ...]) -> None:
     """Break filebell on purpose, in each way or the named ones. The checker must notice."""
 
     def is_caught(name: str, folder: Path) -> bool:
-        way = SABOTAGES[name]
-        small = {"files": 2000, "faults": 6, "seconds": 15, "patience": 8}
-        where = {"stores": ["local"], "states": ["sqlite"], "weights": {way.fault: 1}}
-        plan: dict[str, Any] = small | where
-        kinds = run(Plan(seed, sabotage=name, **plan), folder).verdict.kinds
-        print(f"{name}: {'caught' if kinds[way.shows_as] else 'MISSED'}: {dict(kinds)}", flush=True)
-        return bool(kinds[way.shows_as])
+        verdict = run(Plan.against(name, seed), folder).verdict
+        traces = SABOTAGES[name].traces_in(verdict)
+        result = f"caught, {len(traces)} times: {traces[0].detail}" if traces else "MISSED"
+        print(f"{name}: {result}; all findings: {dict(verdict.kinds)}", flush=True)
+        return bool(traces)
 
     caught = [_in_folder(partial(is_caught, name), False) for name in names or SABOTAGES]
     sys.exit(not all(caught))

@@ -97,7 +97,7 @@ def _restart(server: Server, steady: AbstractContextManager[object], _: Random) 
 
 
 @contextmanager
-def _deny(source: Path, done: Path | None, random: Random) -> Iterator[None]:
+def deny(source: Path, done: Path | None, random: Random) -> Iterator[None]:
     """Each of these modes still lets the sender in, by its descriptor."""
     choices = [(source.parent, 0), (source, 0o300)]
     choices += [(folder, 0o300) for folder in sorted(source.glob("d*"))[-2:]]
@@ -113,7 +113,7 @@ def _deny(source: Path, done: Path | None, random: Random) -> Iterator[None]:
 
 
 @contextmanager
-def _vanish(source: Path, _: Random) -> Iterator[None]:
+def vanish(source: Path, _: Random) -> Iterator[None]:
     away = source.rename(source.with_name("away"))
     try:
         yield
@@ -147,8 +147,8 @@ def strikes_in(world: World, ending: threading.Event) -> dict[str, dict[str, Str
     for feed in world.feeds.values():
         if isinstance(source := feed.places["source"].behind, Path):
             done = Path(feed.places["done"].behind) if feed.is_hot else None
-            strikes["deny"][feed.name] = partial(_deny, source, done)
-            strikes["vanish"][feed.name] = partial(_vanish, source)
+            strikes["deny"][feed.name] = partial(deny, source, done)
+            strikes["vanish"][feed.name] = partial(vanish, source)
     for site in world.sites:
         strikes["fill"][f"disk {site.name}"] = partial(_fill, site)
     return strikes

@@ -9,11 +9,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
+from typing import Self
 
 from campaign import faults, senders
 from campaign.checker import Verdict, judge
 from campaign.collecting import Collector
 from campaign.faults import WEIGHTS, Fault
+from campaign.sabotage import SABOTAGES
 from campaign.senders import Story
 from campaign.world import STATES, STORES, World
 
@@ -40,6 +42,21 @@ class Plan:
     keep_history: str = "30d"
     tidies: bool = False
     sabotage: str | None = None
+
+    @classmethod
+    def against(cls, sabotage: str, seed: int) -> Self:
+        """A small run, with only the fault that brings the sabotage out."""
+        return cls(
+            seed,
+            files=1500,
+            faults=4,
+            seconds=10,
+            patience=30,
+            stores=["local"],
+            states=["sqlite"],
+            weights={SABOTAGES[sabotage].fault: 1},
+            sabotage=sabotage,
+        )
 
 
 @dataclass
@@ -139,6 +156,7 @@ def _judge_at_rest(plan: Plan, world: World, collector: Collector) -> Verdict:
         (folder := world.folder / "evidence").mkdir(exist_ok=True)
         for feed in evidence:
             feed.save(folder)
-        if not verdict.findings or quiet > plan.patience:
+        is_caught = plan.sabotage and SABOTAGES[plan.sabotage].traces_in(verdict)
+        if is_caught or not verdict.findings or quiet > plan.patience:
             return verdict
         time.sleep(min(quiet / 2, 15))

@@ -9,13 +9,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from unittest.mock import AsyncMock, patch
 
+from campaign.checker import Finding, Verdict
 from campaign.checker.rules import Kind
 from filebell.cli.main import main
 from filebell.flows.hot_folder.carrier import Carrier
+from filebell.flows.stepping import Stepper
 from filebell.listening.deciding import Look
 from filebell.listening.survey import Survey
 from filebell.model.errors import StoreError
-from filebell.state import entries, events
+from filebell.state import entries
 from filebell.state.schema import listening
 
 
@@ -24,6 +26,11 @@ class Sabotage(NamedTuple):
     fault: str
     """The kind that brings it out."""
     shows_as: Kind
+    words: str
+    """Of a finding that a merely slow node cannot cause."""
+
+    def traces_in(self, verdict: Verdict) -> list[Finding]:
+        return [f for f in verdict.findings if f.kind == self.shows_as and self.words in f.detail]
 
 
 def _replace(owner: object, name: str, replacement: object) -> None:
@@ -53,16 +60,15 @@ def _take_outage_as_empty() -> None:
     _replace(Survey, "check", AsyncMock())
 
 
-def _store_events_later() -> None:
-    """An event is stored one transaction after its entry."""
-    append, held = events.append, dict[str, tuple[Any, ...]]()
+def _drop_crashed_jobs() -> None:
+    """A job that was running at a crash counts as done."""
+    run_all = Stepper.run_all
 
-    def append_previous(txn: Any, listener: str, *batch: Any) -> None:
-        if listener in held:
-            append(txn, listener, *held[listener])
-        held[listener] = batch
+    async def run_unless_crashed(stepper: Any) -> None:
+        if not stepper._job.record.crashes:
+            await run_all(stepper)
 
-    _replace(events, "append", append_previous)
+    _replace(Stepper, "run_all", run_unless_crashed)
 
 
 def _forget_at_start() -> None:
@@ -76,11 +82,11 @@ def _forget_at_start() -> None:
 
 
 SABOTAGES = {
-    "ignore-intent": Sabotage(_ignore_intent, "kill", "lost"),
-    "skip-settling": Sabotage(_skip_settling, "freeze", "half-written"),
-    "outage-as-empty": Sabotage(_take_outage_as_empty, "vanish", "false deletion"),
-    "events-later": Sabotage(_store_events_later, "kill", "lost"),
-    "forget-at-start": Sabotage(_forget_at_start, "kill", "new id"),
+    "ignore-intent": Sabotage(_ignore_intent, "kill", "left over", "is cancelled"),
+    "skip-settling": Sabotage(_skip_settling, "freeze", "half-written", "reports"),
+    "outage-as-empty": Sabotage(_take_outage_as_empty, "vanish", "false deletion", "not removed"),
+    "drop-crashed-jobs": Sabotage(_drop_crashed_jobs, "kill", "lost", "no handler was given"),
+    "forget-at-start": Sabotage(_forget_at_start, "kill", "new id", "again"),
 }
 
 if __name__ == "__main__":
