@@ -144,7 +144,7 @@ def submit(
 @click.command()
 @click.argument("flow")
 @click.option("--since", metavar="TIME", required=True, help="A time, or 2h for two hours ago.")
-@click.option("--until", metavar="TIME", help="Likewise.  [default: now]")
+@click.option("--until", metavar="TIME", help="The end, written like --since.  [default: now]")
 @click.option("--pattern", metavar="WILDCARD", multiple=True, help="Only these files. Repeats.")
 @click.option("--dry-run", is_flag=True, help="Show the jobs, and make none.")
 @state_options

@@ -19,11 +19,16 @@ if TYPE_CHECKING:
 @click.option("--node-label", "labels", multiple=True, help="Matches `runs_on`. Repeats.")
 @click.option("--max-jobs", type=click.IntRange(1), help="Jobs at once on this node, of all flows.")
 @click.option("--json", "as_json", is_flag=True, help="Log, and print jobs, as JSON lines.")
-@click.option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False))
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    help="[default: text; json with --json]",
+)
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     default="info",
+    help="Log only from this level up.  [default: info]",
 )
 @config_option
 def run_service(

@@ -40,8 +40,8 @@ def copy(source: str, target: str, as_json: bool, config: str | None) -> None:
     if as_json:
         print_json([{"from": old, "to": new, "rows": rows}])
     else:
-        counts = f"{rows['entries']:,} files, {rows['events']:,} events and {rows['jobs']:,} jobs"
-        say(f"copied {counts} from {old} to {new}")
+        counts = f"files: {rows['entries']:,}, events: {rows['events']:,}, jobs: {rows['jobs']:,}"
+        say(f"copied {old} to {new} ({counts})")
 
 
 COMMANDS = [state]

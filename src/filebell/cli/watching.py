@@ -88,18 +88,30 @@ def ls(url: str, as_json: bool, options: list[str], config: str | None, **flags:
 @click.option("--once", is_flag=True, help="Scan once, do what is due, and exit.")
 @click.option("--concurrency", metavar="N", help="Commands at once.  [default: 1]")
 @click.option("--retries", metavar="N", help="Further attempts after a failure.  [default: 0]")
-@click.option("--retry-delay", metavar="DURATION", help="[default: 10s, doubling to 10m]")
+@click.option(
+    "--retry-delay", metavar="DURATION", help="Before a retry.  [default: 10s, doubling to 10m]"
+)
 @click.option("--timeout", metavar="DURATION", help="End a command that runs longer.")
 @click.option("--rate", metavar="N/DURATION", help="At most this many commands, such as 2/5s.")
 @click.option("--done", metavar="FOLDER", help="Move files here after success; false deletes them.")
 @click.option(
-    "--failed", metavar="FOLDER", help="And here after failure.  [default: source:.failed]"
+    "--failed", metavar="FOLDER", help="Move files here after failure.  [default: source:.failed]"
 )
-@click.option("--processing", metavar="FOLDER", help="Meanwhile.  [default: source:.processing]")
+@click.option(
+    "--processing",
+    metavar="FOLDER",
+    help="Keep files here while CMD runs.  [default: source:.processing]",
+)
 @click.option("--results", metavar="FOLDER", help="Gets what CMD writes to $FILEBELL_OUTPUT.")
 @click.option("--result-file/--no-result-file", default=None, help="Write NAME.result.json.")
-@click.option("--keep-failed/--no-keep-failed", default=None, help="Or keep only the log.")
-@click.option("--overwrite/--no-overwrite", default=None, help="Or number names that are taken.")
+@click.option(
+    "--keep-failed/--no-keep-failed", default=None, help="Keep a failed file, or only its log."
+)
+@click.option(
+    "--overwrite/--no-overwrite",
+    default=None,
+    help="Replace a name that is taken, or add a number.",
+)
 @click.option("--purge-after", metavar="DURATION", help="Remove done files and results this old.")
 @json_option
 @storage_option
