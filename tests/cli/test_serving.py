@@ -97,6 +97,22 @@ def test_operating_without_a_running_service(site):
     assert "did you mean 'load'" in filebell("pause", "laod", cwd=site.folder, status=2).stderr
 
 
+def test_events_are_paged_and_a_wait_steps_listener_is_not_shown(site):
+    steps = 'steps = [{ wait = "flags", indicator = "{name}.ok", stable_for = 0, timeout = 0 }]'
+    site.configure(CONFIG.partition("steps")[0] + steps)
+    (site.folder / "flags").mkdir()
+    with site.run():
+        until(lambda: site("status", "in")[0]["last_good_scan"])
+        site.touch("in/a", "in/b", "in/c")
+        until(lambda: len(site("jobs", "--status", "running")) == 3)
+        items = site("status", "--state", "filebell.db")
+    assert [item["name"] for item in items if item["type"] == "listener"] == ["in"]
+    every = site("events")
+    assert sorted(event["file"]["name"] for event in every) == ["a", "b", "c"]
+    assert site("events", "-n", "2") == every[1:]
+    assert site("events", "--after", str(every[0]["seq"]), "-n", "1") == every[1:2]
+
+
 def test_with_a_broken_config_the_state_can_still_be_operated(site):
     site("run", "--once")
     site.configure(CONFIG + "retrys = 1")

@@ -9,6 +9,7 @@ import pytest
 
 from filebell.model.errors import Unavailable
 from filebell.state import flows, job_control, nodes, sqlite
+from filebell.state.backend import EVERY_TOPIC
 from filebell.state.database import open_state
 from tests.support.clock import eventually
 from tests.support.flows import Gate, nothing, open_shop, running
@@ -291,6 +292,17 @@ async def test_a_schedule_makes_up_only_the_latest_time(shop):
         await shop.reaches(succeeded=2)
 
 
+async def test_news_that_may_have_been_missed_interrupts_no_job(shop):
+    gate = Gate()
+    async with running(await shop.flow(gate.hold, concurrency=2)):
+        await shop.drop("a")
+        await eventually(lambda: gate.inside)
+        shop.database.ring(EVERY_TOPIC)
+        await shop.drop("b")
+        await eventually(lambda: len(gate.inside) == 2)
+    assert gate.seen == ["a", "b"]
+
+
 async def test_a_locked_state_is_ridden_out(tmp_path, clock, monkeypatch, caplog):
     monkeypatch.setattr(sqlite, "LOCK_TIMEOUT", 0.02)
     gate, path = Gate(), tmp_path / "locked.db"
@@ -307,6 +319,7 @@ async def test_a_locked_state_is_ridden_out(tmp_path, clock, monkeypatch, caplog
             await eventually(lambda: "is locked" in caplog.text)
         await shop.reaches(succeeded=2)
     assert sorted(gate.seen) == ["a", "b"]
+    assert caplog.text.count("is locked") == 1
 
 
 @pytest.mark.databases("sqlite")

@@ -21,12 +21,11 @@ BURST = 8
 PAUSE = 30.0
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
 _LARGEST_DIGEST = 2000
-_STATE_RETRY = 5.0
 
 AddressesFor = Callable[[str], Sequence[str] | None]
 """Who hears of a listener or flow. None leaves its alerts to a process that knows it."""
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("filebell")
 
 
 class AlertSender:
@@ -55,16 +54,12 @@ class AlertSender:
             async with anyio.create_task_group() as tasks:
                 while True:
                     times = []
-                    try:
-                        for recipient in await self._waiting():
-                            if (due := _due(recipient)) > self._clock.now():
-                                times.append(due)
-                            else:
-                                self._busy.add(recipient.id)
-                                tasks.start_soon(self._serve_patiently, recipient)
-                    except StateUnavailable as error:
-                        log.warning("cannot send alerts: %s", error)
-                        times.append(self._clock.now() + _STATE_RETRY)
+                    for recipient in await self._database.patiently(self._waiting):
+                        if (due := _due(recipient)) > self._clock.now():
+                            times.append(due)
+                        else:
+                            self._busy.add(recipient.id)
+                            tasks.start_soon(self._serve_patiently, recipient)
                     await self._wakeup.wait(min(times, default=math.inf))
 
     async def settle(self) -> None:
@@ -124,11 +119,7 @@ class AlertSender:
         return set(by_fingerprint)
 
     async def _serve_patiently(self, recipient: Recipient) -> None:
-        try:
-            await self._serve(recipient)
-        except StateUnavailable as error:
-            log.warning("cannot send alerts: %s", error)
-            await self._clock.sleep_until(self._clock.now() + _STATE_RETRY)
+        await self._database.patiently(lambda: self._serve(recipient))
         self._busy.discard(recipient.id)
         self._wakeup.ring()
 
@@ -158,12 +149,7 @@ class AlertSender:
 
     async def _record(self, operation: Callable[..., None], *arguments: object) -> None:
         """Insists, so that a state that is locked or full does not have a message sent again."""
-        while True:
-            try:
-                return await self._database.write(operation, *arguments)
-            except StateUnavailable as error:
-                log.warning("cannot note what became of an alert: %s", error)
-                await self._clock.sleep_until(self._clock.now() + _STATE_RETRY)
+        await self._database.patiently(lambda: self._database.write(operation, *arguments))
 
 
 def _due(recipient: Recipient) -> float:

@@ -90,7 +90,7 @@ def events(
       filebell events --follow
     """
     from filebell.cli.listings import print_events
-    from filebell.state.event_search import EventFilter, search
+    from filebell.state.event_pages import EventFilter, before_latest, page
     from filebell.state.events import ALL_TOPIC
 
     wanted = EventFilter(listener, kinds, name, moment("since", since), moment("until", until))
@@ -98,18 +98,19 @@ def events(
     async def show(operations: "Operations") -> None:
         database, seq = operations.database, after or 0
         if after is None and (most := _most(limit, as_json)):
-            latest = await database.read(search, wanted, limit=most)
-            seq = latest[-1].seq - 1 if latest else 0
+            seq = await database.read(before_latest, wanted, most)
+        left = limit if limit and after is not None and not follow else sys.maxsize
         with database.follow(ALL_TOPIC) as news:
-            while (page := await database.read(search, wanted, after=seq, limit=_PAGE)) or follow:
-                if not page:
-                    await news.wait()
-                    continue
-                is_enough = after is not None and limit and not follow
-                print_events(page[:limit] if is_enough else page, as_json, with_listener=True)
-                seq = page[-1].seq
-                if is_enough:
+            while left:
+                found, seq, has_more = await database.read(
+                    page, wanted, after=seq, limit=min(left, _PAGE)
+                )
+                print_events(found, as_json, with_listener=True)
+                left -= len(found)
+                if not (has_more or follow):
                     return
+                if not has_more:
+                    await news.wait()
 
     operate(config, state, show, only_looks=not follow)
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from filebell.cli.listings import human_time
 from filebell.cli.output import print_lines, printable, styled
 
 _COLOURS = {
@@ -32,7 +33,7 @@ def shown_time(moment: str | None) -> str | None:
     """An ISO time as it is, or on a terminal in local time."""
     if moment is None or not sys.stdout.isatty():
         return moment
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+    return human_time(datetime.fromisoformat(moment))
 
 
 def _aligned(row: Sequence[str], widths: Sequence[int], *, coloured: bool) -> str:

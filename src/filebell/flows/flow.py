@@ -6,12 +6,11 @@ import anyio
 
 from filebell.flows.checking import check_flow
 from filebell.flows.job import Job
-from filebell.flows.patience import Patience
 from filebell.flows.plan import Plan
 from filebell.flows.runner import Runner
 from filebell.flows.settings import FlowSettings
 from filebell.flows.surroundings import Surroundings
-from filebell.model.errors import StateUnavailable, ungrouped
+from filebell.model.errors import ungrouped
 from filebell.state import events, flows, jobs
 from filebell.state.sql import Txn
 
@@ -106,17 +105,10 @@ class Flow:
             await self._clock.sleep_until(next_time)
 
     async def _keep_gathering(self) -> None:
-        patience = Patience(self.name)
         topics = [*map(events.topic, self._intake.listeners), flows.new_topic(self.name)]
         with self._database.follow(*topics) as wakeup:
             while not self._is_drained:
-                try:
-                    next_time = await self._gather(flush=False)
-                except StateUnavailable as error:
-                    await anyio.sleep(patience.pause_after(error))
-                else:
-                    patience.succeeded()
-                    await wakeup.wait(next_time)
+                await wakeup.wait(await self._database.patiently(lambda: self._gather(flush=False)))
 
     async def _gather(self, *, flush: bool) -> float:
         return await self._database.write(self._intake.gather, self._clock.now(), flush=flush)

@@ -11,7 +11,6 @@ import anyio
 from anyio.abc import TaskGroup
 
 from filebell.flows.execution import Execution
-from filebell.flows.patience import Patience
 from filebell.flows.plan import Plan
 from filebell.flows.sharing import share_of
 from filebell.model.clock import Wakeup
@@ -19,6 +18,7 @@ from filebell.model.errors import StateError, StateUnavailable, ungrouped
 from filebell.model.locations import Location
 from filebell.sources.connections import connect
 from filebell.state import flows, job_queue, nodes
+from filebell.state.backend import LAPSED_TOPIC
 from filebell.state.job_queue import Claimant, Reply
 
 MOST_WAITING = 1000
@@ -88,18 +88,16 @@ class Runner:
             self._open_stores.add(store)
 
     async def _keep_exchanging(self, tasks: TaskGroup) -> None:
-        patience = Patience(self._plan.name)
+        def is_ending() -> bool:
+            return (self._once or self._is_stopping) and not self._executions
+
         while True:
             try:
-                reply = await self._exchange(tasks)
-            except StateUnavailable as error:
-                if self._once and not self._executions:
+                reply = await self._database.patiently(lambda: self._exchange(tasks), is_ending)
+            except StateUnavailable:
+                if self._once:
                     raise
-                if self._is_stopping and not self._executions:
-                    return
-                await anyio.sleep(patience.pause_after(error))
-                continue
-            patience.succeeded()
+                return
             if not self._executions:
                 if self._is_stopping or (self._once and self._is_spent(reply)):
                     return
@@ -109,7 +107,7 @@ class Runner:
 
     async def _let_go_at_each_lapse(self, scope: anyio.CancelScope) -> None:
         """A node that is cut off ends its steps before another may take their jobs."""
-        with scope, self._database.follow(nodes.LAPSED_TOPIC) as lapse:
+        with scope, self._database.follow(LAPSED_TOPIC) as lapse:
             while True:
                 await lapse.wait()
                 for execution in self._executions.values():

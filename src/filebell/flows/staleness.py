@@ -1,6 +1,5 @@
 """Finds out whether a failure means that a job's files have changed."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from filebell.flows.endings import Stale, outage
@@ -8,7 +7,7 @@ from filebell.flows.job import Job
 from filebell.flows.surroundings import Surroundings
 from filebell.flows.workspace import require_version
 from filebell.listening.survey import Survey
-from filebell.model.errors import Changed, Missing, StoreError, describe
+from filebell.model.errors import Changed, Missing, StoreError, Unavailable, describe
 from filebell.model.jobs import JobFile
 from filebell.sources.connections import connect
 from filebell.sources.connector import Traits
@@ -34,7 +33,11 @@ async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> No
         except StoreError as trouble:
             raise outage(_SOME_OUTAGES, describe(trouble)) from None
     if stale:
-        await _require_sources(stale, around)
+        try:
+            for stored in {x.source: x for x in stale if x.event.listener and not x.place}.values():
+                await require_source(stored, around)
+        except Unavailable as trouble:
+            raise outage(_SOME_OUTAGES, describe(trouble)) from None
         raise Stale(stale)
 
 
@@ -55,21 +58,15 @@ async def raise_if_changed(job: Job) -> None:
         raise Stale(changed)
 
 
-async def _require_sources(files: Sequence[JobFile], around: Surroundings) -> None:
-    """A folder, bucket, mount or sentinel that is gone is an outage, and not the end of its files."""
-    for file in {
-        file.source: file for file in files if file.event.listener and not file.place
-    }.values():
-        source = around.source_of(file)
-        try:
-            async with connect(source) as connector:
-                spec = around.listeners.get(file.event.listener)
-                if spec is None or spec.location.url != source.url:
-                    await connector.check(source.path, {})
-                    continue
-                snapshot = await around.database.read(snapshots.find, spec.name, source.url)
-                await Survey(spec, connector, Traits()).check(
-                    (snapshot.memo if snapshot else None) or {}
-                )
-        except StoreError as trouble:
-            raise outage(_SOME_OUTAGES, describe(trouble)) from None
+async def require_source(file: JobFile, around: Surroundings) -> None:
+    """A folder, bucket, mount or sentinel that is gone is an outage, not the end of its files."""
+    source, spec = around.source_of(file), around.listeners.get(file.event.listener)
+    try:
+        async with connect(source) as connector:
+            if spec is None or spec.location.url != source.url:
+                await connector.check(source.path, {})
+                return
+            snapshot = await around.database.read(snapshots.find, spec.name, source.url)
+            await Survey(spec, connector, Traits()).check((snapshot and snapshot.memo) or {})
+    except StoreError as trouble:
+        raise Unavailable(str(trouble)) from None

@@ -1,6 +1,5 @@
 """`verify`: compares a job's files with the digests in their indicators."""
 
-import hashlib
 import posixpath
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -51,7 +50,7 @@ async def _verify_item(
 ) -> None:
     start = f"{item.path}/" if item.is_folder else f"{item.folder}/".lstrip("/")
     # The files first: one that was replaced, with its indicator, is stale and not corrupt.
-    actual = {f.path.removeprefix(start): await _hash(f, algorithm) for f in await item.files()}
+    actual = {f.path.removeprefix(start): await f.digest(algorithm) for f in await item.files()}
     if (indicator := await _find(list(_places(stored, item, around)))) is None:
         raise Failed(f"cannot verify {item.path!r}: its indicator is not there")
     try:
@@ -105,11 +104,3 @@ async def _read(indicator: File, algorithm: Algorithm) -> Digests:
     except Changed:
         raise Unavailable(f"{indicator.url} is being written") from None
     return await anyio.to_thread.run_sync(_parsed, data, algorithm)
-
-
-async def _hash(file: File, algorithm: Algorithm) -> str:
-    digest = hashlib.new(algorithm, usedforsecurity=False)
-    async with file.open() as stream:
-        async for chunk in stream:
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -1,12 +1,10 @@
 """Tells a person when expected files have not come by their deadline."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
-from filebell.model.errors import StateUnavailable
 from filebell.model.schedules import Expect
 from filebell.model.times import format_time
 from filebell.state import alerts, events, expectations
@@ -16,10 +14,6 @@ from filebell.state.sql import Txn
 
 Count = Callable[[Txn, float, float], int]
 """How many came later than the first time, and not later than the second."""
-
-_STATE_RETRY = 5.0
-
-log = logging.getLogger(__name__)
 
 
 class ExpectationRunner:
@@ -52,16 +46,12 @@ class ExpectationRunner:
         clock = self._database.clock
         with self._database.follow(self._topic) as wakeup:
             while True:
-                try:
-                    due, is_waiting = await self._database.write(self._check, clock.now())
-                except StateUnavailable as error:
-                    log.warning("cannot check the deadline of %s: %s", self._subject.about, error)
-                    due, is_waiting = clock.now() + _STATE_RETRY, False
+                due, is_waiting = await self._database.patiently(self.check_due)
                 # Files matter between deadlines only while an alert is open.
                 await (wakeup.wait(due) if is_waiting else clock.sleep_until(due))
 
-    async def check_due(self) -> None:
-        await self._database.write(self._check, self._database.clock.now())
+    async def check_due(self) -> tuple[float, bool]:
+        return await self._database.write(self._check, self._database.clock.now())
 
     def _check(self, txn: Txn, now: float) -> tuple[float, bool]:
         """When to look again, and whether files are overdue."""

@@ -27,6 +27,8 @@ StepStatus = Literal["pending", "running", "succeeded", "failed", "skipped", "ca
 
 OWN_LISTENER = "listener"
 """In a step's memo: a listener that must be forgotten if the job ends first."""
+OWN_LISTENER_PREFIX = "wait:"
+"""Begins the name of such a listener. Nobody is shown it, or its events."""
 OUTSIDE_WORK = "outside"
 """In a step's memo: it has started work elsewhere, which must be ended if the job ends first."""
 

@@ -17,7 +17,7 @@ _PRUNE_BATCH = 500
 async def keep_house(node: Node, config: Callable[[], Config]) -> None:
     database = node.database
     while True:
-        await node.patiently(lambda: tidy(database, config(), set(node.running)))
+        await database.patiently(lambda: tidy(database, config(), set(node.running)))
         await database.clock.sleep_until(database.clock.now() + _pause(config()))
 
 

@@ -1,9 +1,8 @@
 """This process as a node of a state: what its listeners share, whoever runs them."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 import anyio
 
@@ -11,14 +10,12 @@ from filebell.listening.listener import Listener, open_listener
 from filebell.listening.patrol import Patrol
 from filebell.listening.spec import ListenerSpec
 from filebell.model.clock import Clock
-from filebell.model.errors import StateUnavailable, ungrouped
+from filebell.model.errors import ungrouped
 from filebell.state import listeners, nodes, takings
+from filebell.state.backend import LAPSED_TOPIC
 from filebell.state.database import Database, StateAddress, open_state
 
-T = TypeVar("T")
-
 _REAP_INTERVAL = 0.5
-_STATE_RETRY = 1.0
 
 log = logging.getLogger("filebell")
 
@@ -30,7 +27,6 @@ class Node:
         self.labels = tuple(labels)
         self.patrol = Patrol(database, node_id)
         self.running: dict[str, Listener] = {}
-        self._state_fault = ""
 
     def has_labels(self, needed: Collection[str]) -> bool:
         return all(label in self.labels for label in needed)
@@ -46,26 +42,12 @@ class Node:
             finally:
                 del self.running[spec.name]
 
-    async def patiently(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Try until the state, which may be locked or full, lets it through."""
-        while True:
-            try:
-                result = await action()
-            except StateUnavailable as error:
-                if str(error) != self._state_fault:
-                    log.warning("%s; waiting for that", error)
-                self._state_fault = str(error)
-                await self.database.clock.sleep_until(self.database.clock.now() + _STATE_RETRY)
-            else:
-                self._state_fault = ""
-                return result
-
     async def _relay_requests(self) -> None:
         """Pass on what operators and jobs, in any process, have to tell our listeners."""
         with self.database.follow(listeners.CONTROL_TOPIC, takings.TOPIC) as news:
             while True:
                 await news.wait()
-                await self.patiently(self._relay_once)
+                await self.database.patiently(self._relay_once)
                 await anyio.sleep(0.05)  # A busy hot folder announces with every file.
 
     async def _relay_once(self) -> None:
@@ -86,8 +68,8 @@ class Node:
         while database.backend.lease:
             await nodes.until_lapsed(database, self.id)
             log.warning("out of touch with the state for too long; leaving all work to other nodes")
-            database.ring(nodes.LAPSED_TOPIC)
-            await self.patiently(lambda: nodes.enrol(database, self.id, self.labels))
+            database.ring(LAPSED_TOPIC)
+            await database.patiently(lambda: nodes.enrol(database, self.id, self.labels))
             log.info("in touch with the state again")
 
     async def _reap_dead_nodes(self) -> None:
@@ -99,7 +81,7 @@ class Node:
 
         while database.backend.is_durable:
             await anyio.sleep(_REAP_INTERVAL)
-            await self.patiently(reap)
+            await database.patiently(reap)
 
 
 @asynccontextmanager

@@ -48,7 +48,7 @@ class Placement:
             work: _digest(config.listeners[work.name].spec) if work.kind == "listener" else ""
             for work in needs.keys() - self._beyond_reach.keys()
         }
-        await self._node.patiently(self._offer)
+        await self._database.patiently(self._offer)
 
     async def withdraw(self) -> None:
         """Be handed no more listeners, and have no places kept."""
@@ -65,13 +65,13 @@ class Placement:
     async def _keep_looking_around(self) -> None:
         with self._database.follow(nodes.TOPIC) as news:
             while True:
-                await self._node.patiently(self._look_around)
+                await self._database.patiently(self._look_around)
                 await news.wait()
 
     async def _keep_reviewing(self) -> None:
         with self._database.follow(nodes.TOPIC) as news:
             while True:
-                await self._node.patiently(self._review)
+                await self._database.patiently(self._review)
                 is_watchful = self._beyond_reach or self._database.backend.lease
                 await news.wait(self._clock.now() + (_REVIEW_INTERVAL if is_watchful else math.inf))
 

@@ -73,13 +73,13 @@ class Service:
         if self.is_stopping:
             return
         async with self._applying:
-            config = await self.node.patiently(
+            config = await self._database.patiently(
                 lambda: with_stored(self._database, self.own, self.config)
             )
             earlier, self.config = self.config, config
             self._specs.clear()  # In place, so that flows that go on see the change.
             self._specs.update(parts.specs_of(config))
-            await self.node.patiently(
+            await self._database.patiently(
                 lambda: self._database.write(_retire, earlier, config, self._database.clock.now())
             )
             await self.placement.follow(config)
@@ -132,7 +132,7 @@ class Service:
         with ungrouped():
             async with anyio.create_task_group() as tasks:
                 for flow in made.values():
-                    tasks.start_soon(self.node.patiently, flow.subscribe)
+                    tasks.start_soon(self._database.patiently, flow.subscribe)
         self._flows.update(definitions, made.__getitem__, config.shutdown_timeout)
 
     def _apply_listeners(self, config: Config) -> None:
@@ -166,7 +166,7 @@ class Service:
         """Any node may have changed them, also since this one started."""
         with self._database.follow(DEFINITIONS_TOPIC) as news:
             while True:
-                if await self.node.patiently(lambda: has_changed(self._database, self.config)):
+                if await self._database.patiently(lambda: has_changed(self._database, self.config)):
                     await self.refresh()
                 await news.wait()
 
@@ -175,7 +175,9 @@ class Service:
         known: dict[str, object] = {}
         with self._database.follow(listeners.CONTROL_TOPIC, nodes.TOPIC) as news:
             while True:
-                current = await self.node.patiently(lambda: self._database.read(listeners.controls))
+                current = await self._database.patiently(
+                    lambda: self._database.read(listeners.controls)
+                )
                 for name, supervisor in self._listeners.members.items():
                     row = current.get(name)
                     is_free = not row or row[0] in (None, self.node.id)

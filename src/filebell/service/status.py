@@ -3,7 +3,7 @@
 from typing import Any
 
 from filebell.listening.standing import standing
-from filebell.model.jobs import STATUSES
+from filebell.model.jobs import OWN_LISTENER_PREFIX, STATUSES
 from filebell.model.times import format_time
 from filebell.service.config import Config, ListenerDefinition
 from filebell.state import alerts, entries, flows, jobs, listeners, nodes, snapshots
@@ -17,7 +17,8 @@ Json = dict[str, Any]
 def overview(txn: Txn, config: Config, backend: Backend, now: float) -> list[Json]:
     """Each has a `type`. Without a config file, all that the state knows is shown."""
     alive = nodes.alive(txn, backend, now)
-    records = {record.name: record for record in listeners.list_all(txn)}
+    shown = (x for x in listeners.list_all(txn) if not x.name.startswith(OWN_LISTENER_PREFIX))
+    records = {record.name: record for record in shown}
     counts = {record.name: record for record in flows.list_all(txn)}
     shows_all = not (config.listeners or config.flows)
     open_alerts: dict[str, int] = {}

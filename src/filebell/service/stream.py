@@ -5,9 +5,9 @@ from typing import Self
 
 from filebell.listening.spec import ListenerSpec
 from filebell.model.clock import Wakeup
-from filebell.service.node import Node
 from filebell.sources.handles import Event
 from filebell.state import events
+from filebell.state.database import Database
 
 SUBSCRIBER = "watch"
 
@@ -17,8 +17,8 @@ _BATCH = 500
 class EventStream:
     """An event counts as handled when the next one is asked for."""
 
-    def __init__(self, node: Node, spec: ListenerSpec, position: int, news: Wakeup) -> None:
-        self._node = node
+    def __init__(self, database: Database, spec: ListenerSpec, position: int, news: Wakeup) -> None:
+        self._database = database
         self._spec = spec
         self._news = news
         self._stored = self._given = self._fetched = position
@@ -31,7 +31,7 @@ class EventStream:
 
     async def __anext__(self) -> Event:
         # A state that is not kept needs to hear only now and then, so that it can be pruned.
-        if self._node.database.backend.is_durable or not self._waiting:
+        if self._database.backend.is_durable or not self._waiting:
             await self.mark_handled()
         if not await self._fill():
             raise StopAsyncIteration
@@ -49,8 +49,8 @@ class EventStream:
 
     async def mark_handled(self) -> None:
         if (given := self._given) > self._stored:
-            database, name = self._node.database, self._spec.name
-            await self._node.patiently(
+            database, name = self._database, self._spec.name
+            await database.patiently(
                 lambda: database.write(events.advance, SUBSCRIBER, name, given)
             )
             self._stored = given
@@ -61,10 +61,10 @@ class EventStream:
         self._news.ring()
 
     async def _fill(self) -> bool:
-        database, name = self._node.database, self._spec.name
+        database, name = self._database, self._spec.name
         while not self._waiting:
             was_last = self._has_ended
-            stored = await self._node.patiently(
+            stored = await database.patiently(
                 lambda: database.read(events.after, name, self._fetched, _BATCH)
             )
             if stored:

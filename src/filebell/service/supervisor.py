@@ -14,6 +14,7 @@ from filebell.model.errors import Busy, StateError, describe, ungrouped
 from filebell.service.config import ListenerDefinition
 from filebell.service.node import Node
 from filebell.state import listeners, nodes
+from filebell.state.backend import LAPSED_TOPIC
 from filebell.state.sql import Txn
 
 _STAND_BY = 60.0
@@ -34,10 +35,10 @@ class Supervisor:
         """Set once it has tried its first scan, or knows that it is not to scan now."""
 
     async def run(self) -> None:
-        await self._node.patiently(lambda: self._database.write(self._register))
-        with self._database.follow(nodes.LAPSED_TOPIC, wakeup=self.wakeup):
+        await self._database.patiently(lambda: self._database.write(self._register))
+        with self._database.follow(LAPSED_TOPIC, wakeup=self.wakeup):
             while True:
-                await self._node.patiently(self._take_a_turn)
+                await self._database.patiently(self._take_a_turn)
 
     async def _take_a_turn(self) -> None:
         now, holder = await self._standing(), await self._holder()
@@ -58,7 +59,7 @@ class Supervisor:
 
     async def _holder(self) -> nodes.NodeRecord | None:
         name = self._spec.name
-        return await self._node.patiently(lambda: self._database.read(listeners.holder, name))
+        return await self._database.patiently(lambda: self._database.read(listeners.holder, name))
 
     async def drain(self, timeout: float) -> None:
         """A scan can be cut short at any point."""
@@ -69,7 +70,7 @@ class Supervisor:
 
     async def _standing(self) -> Standing:
         name, settings = self._spec.name, self._settings
-        record = await self._node.patiently(lambda: self._database.read(listeners.find, name))
+        record = await self._database.patiently(lambda: self._database.read(listeners.find, name))
         return standing(settings.enabled, settings.schedule, record, self._clock.now())
 
     async def _rest(self, now: Standing) -> None:
@@ -128,7 +129,7 @@ class Supervisor:
                 listeners.fence(txn, self._spec.name, self._node.id)
                 listeners.update(txn, self._spec.name, **change)
 
-            await self._node.patiently(lambda: self._database.write(record))
+            await self._database.patiently(lambda: self._database.write(record))
 
     async def _stop_in_time(
         self, listener: Listener, now: Standing, scope: anyio.CancelScope

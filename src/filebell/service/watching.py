@@ -64,7 +64,7 @@ class Watch:
         database, spec = self.node.database, self.listener.spec
         position = await database.write(events.subscribe, SUBSCRIBER, spec.name)
         with database.follow(events.topic(spec.name)) as news:
-            stream = EventStream(self.node, spec, position, news)
+            stream = EventStream(database, spec, position, news)
             async with self.started(stream.end):
                 yield stream
                 await stream.mark_handled()
@@ -73,10 +73,10 @@ class Watch:
         return await self.node.database.write(events.prune, before, limit, self.listener.spec.name)
 
     async def _keep_pruning(self, prune: Prune) -> None:
-        clock = self.node.database.clock
-        keep = KEEP_HISTORY if self.node.database.backend.is_durable else _PRUNE_INTERVAL
+        database, clock = self.node.database, self.node.database.clock
+        keep = KEEP_HISTORY if database.backend.is_durable else _PRUNE_INTERVAL
         while True:
-            while await self.node.patiently(lambda: prune(clock.now() - keep, _PRUNE_BATCH)):
+            while await database.patiently(lambda: prune(clock.now() - keep, _PRUNE_BATCH)):
                 pass
             if self.once:
                 return

@@ -75,13 +75,13 @@ class File(FileInfo):
     async def read_text(self, encoding: str = "utf-8-sig") -> str:
         return (await self.read_bytes()).decode(encoding)
 
-    async def digest(self) -> bytes:
-        """The SHA-256 of its content."""
-        digest = hashlib.sha256()
+    async def digest(self, algorithm: str = "sha256") -> str:
+        """Of its content, in hexadecimal."""
+        digest = hashlib.new(algorithm, usedforsecurity=False)
         async with self.open() as stream:
             async for chunk in stream:
                 digest.update(chunk)
-        return digest.digest()
+        return digest.hexdigest()
 
     async def download(self, target: str | os.PathLike[str] = ".") -> Path:
         """Copy to a local path, or into a folder under its own name. No partial file appears."""

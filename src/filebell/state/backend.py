@@ -16,6 +16,9 @@ from filebell.model.errors import StateError, StateUnavailable
 EVERY_TOPIC = "*"
 """Stands for announcements that may have been missed."""
 
+LAPSED_TOPIC = "lapsed"
+"""Rung in a process whose lease has run out. It is no announcement, so it is never missed."""
+
 Remedy = Literal["retry", "reconnect"] | None
 
 

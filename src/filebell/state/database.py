@@ -1,18 +1,19 @@
 """The state, as the event loop uses it."""
 
 import asyncio
+import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 import anyio
 
 from filebell.model.clock import Clock, Wakeup
-from filebell.model.errors import ConfigError
-from filebell.state.backend import EVERY_TOPIC, Backend, Lease
+from filebell.model.errors import ConfigError, StateUnavailable
+from filebell.state.backend import EVERY_TOPIC, LAPSED_TOPIC, Backend, Lease
 from filebell.state.sql import Txn
 from filebell.state.sqlite import SqliteBackend
 from filebell.state.worker import Task, Worker
@@ -23,6 +24,9 @@ T = TypeVar("T")
 StateAddress = str | os.PathLike[str] | None
 
 _POSTGRES = re.compile(r"\s*postgres(ql)?(\+psycopg)?://", re.IGNORECASE)
+_OUTAGE_PAUSE = 0.5
+
+log = logging.getLogger("filebell")
 
 
 class Database:
@@ -40,6 +44,7 @@ class Database:
         self._loop = asyncio.get_running_loop()
         self._worker = Worker(backend, self._deliver)
         self._followers: defaultdict[str, set[Wakeup]] = defaultdict(set)
+        self._logged_faults: set[str] = set()
         backend.on_news = lambda topics: self._deliver((), topics)
 
     async def read(
@@ -52,6 +57,33 @@ class Database:
     ) -> T:
         """Returns once the change is on disk."""
         return await self._run(lambda txn: operation(txn, *args, **kwargs), writes=True)
+
+    async def patiently(
+        self, action: Callable[[], Awaitable[T]], gives_up: Callable[[], object] = lambda: False
+    ) -> T:
+        """Try until the state, which may be locked, full or out of reach, lets it through.
+
+        However many are waiting, only the first to meet a fault logs it and its end.
+        """
+        logged: set[str] = set()
+        try:
+            while True:
+                try:
+                    result = await action()
+                    break
+                except StateUnavailable as error:
+                    if gives_up():
+                        raise
+                    if (fault := str(error)) not in self._logged_faults:
+                        log.warning("%s; waiting for that", fault)
+                        logged.add(fault)
+                        self._logged_faults.add(fault)
+                await anyio.sleep(_OUTAGE_PAUSE)
+        finally:
+            self._logged_faults -= logged
+        if logged:
+            log.info("the state works again")
+        return result
 
     @contextmanager
     def follow(self, *topics: str, wakeup: Wakeup | None = None) -> Iterator[Wakeup]:
@@ -86,7 +118,7 @@ class Database:
                 task.reply.set_exception(task.error)
             else:
                 task.reply.set_result(task.result)
-        for topic in self._followers if EVERY_TOPIC in topics else topics:
+        for topic in self._followers.keys() - {LAPSED_TOPIC} if EVERY_TOPIC in topics else topics:
             for wakeup in self._followers.get(topic, ()):
                 wakeup.ring()
 

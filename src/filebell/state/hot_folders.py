@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, select
 
 from filebell.model.files import Indicator, Stamp
 from filebell.model.jobs import JobRecord, Place
-from filebell.state import entries, events, flows, job_making, job_rows, takings
+from filebell.state import entries, events, flows, job_making, job_rows, snapshots, takings
 from filebell.state.job_making import Draft
 from filebell.state.schema import listening
 from filebell.state.schema.flows import flows as flow_rows
@@ -127,6 +127,5 @@ def end_purge(
 
 
 def _snapshot(txn: Txn, listener: str, source: str) -> int | None:
-    query = select(listening.snapshots.c.id).filter_by(listener=listener, location=source)
-    snapshot: int | None = txn.scalar(query)
-    return snapshot
+    found = snapshots.find(txn, listener, source)
+    return found.id if found else None

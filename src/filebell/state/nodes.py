@@ -21,9 +21,6 @@ from filebell.state.sql import Txn, announce, upsert
 TOPIC = "nodes"
 """Announced when a node has come or gone, so that others take up its work."""
 
-LAPSED_TOPIC = "lapsed"
-"""Rung in a process whose node's lease has run out: others are about to take its work."""
-
 _LEASE_CHECK = 0.25
 
 

@@ -39,12 +39,12 @@ class Note(NamedTuple):
 
 def begin(txn: Txn, listener: str, source: str, taker: str, paths: Iterable[str]) -> None:
     """Store this before moving or removing the paths. `taker` is the job's id."""
-    _put(txn, listener, source, taker, dict.fromkeys(paths), None)
+    note_all(txn, [Note(listener, source, taker, path) for path in paths])
 
 
 def taken(txn: Txn, listener: str, source: str, taker: str, paths: Iterable[str]) -> None:
     """The paths are gone: no deletion is reported, and the same name again is an arrival."""
-    _put(txn, listener, source, taker, dict.fromkeys(paths), "taken")
+    note_all(txn, [Note(listener, source, taker, path, "taken") for path in paths])
 
 
 def left(
@@ -52,7 +52,7 @@ def left(
 ) -> None:
     """The paths stay, or were never `begin`-ed. Where a version is given, the job did not find
     it; if the listener still holds that version, it reports whatever is there as updated."""
-    _put(txn, listener, source, taker, versions, "left")
+    note_all(txn, [Note(listener, source, taker, p, "left", v) for p, v in versions.items()])
 
 
 def note_all(txn: Txn, notes: Sequence[Note]) -> None:
@@ -90,14 +90,3 @@ def listeners_with_finished(txn: Txn) -> set[str]:
         takings.c.snapshot == snapshots.c.id, takings.c.outcome.is_not(None)
     )
     return set(txn.scalars(select(snapshots.c.listener).where(finished.exists())))
-
-
-def _put(
-    txn: Txn,
-    listener: str,
-    source: str,
-    taker: str,
-    versions: Mapping[str, str | None],
-    outcome: Outcome | None,
-) -> None:
-    note_all(txn, [Note(listener, source, taker, p, outcome, v) for p, v in versions.items()])

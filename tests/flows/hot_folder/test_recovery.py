@@ -147,6 +147,18 @@ async def test_a_source_that_is_gone_is_not_the_end_of_its_files(hot, store):
     assert shop.contents() == {"done/a.csv": b"a.csv"}
 
 
+async def test_a_source_without_its_sentinel_is_not_the_end_of_its_files(hot, store):
+    async with hot(nothing, rules={"sentinel": "MOUNTED"}) as shop:
+        await shop.drop("MOUNTED", "a.csv")
+        (store.root / "in").rename(store.root / "away")
+        (store.root / "in").mkdir()
+        (job,) = await shop.it.run_due()
+        assert job.status == "ready"
+        (store.root / "away").replace(store.root / "in")
+        (same,) = await shop.later()
+    assert (same.id, same.status) == (job.id, "succeeded")
+
+
 async def test_a_file_that_keeps_killing_the_process_ends_in_failed(hot, clock):
     class Killed(BaseException):
         pass

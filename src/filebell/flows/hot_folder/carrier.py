@@ -8,7 +8,8 @@ from filebell.flows.hot_folder.cargo import Cargo, Parcel
 from filebell.flows.hot_folder.claiming import notes_on
 from filebell.flows.hot_folder.layout import Layout
 from filebell.flows.hot_folder.site import Site
-from filebell.model.errors import Changed, Missing, StoreError, Unavailable
+from filebell.flows.staleness import require_source
+from filebell.model.errors import Changed, Missing, Unavailable
 from filebell.model.files import Stamp
 from filebell.model.jobs import JobFile, Place
 from filebell.model.locations import Location
@@ -128,11 +129,8 @@ class Carrier:
         return True
 
     async def require_source(self, parcel: Parcel) -> None:
-        """A folder, mount or bucket that is gone is an outage, and not the end of its files."""
-        try:
-            await stores.check(self.layout(parcel).source)
-        except StoreError as error:
-            raise Unavailable(str(error)) from None
+        if (file := self.file_of(parcel)) and file.event.listener:
+            await require_source(file, self.site.around)
 
     def remember_for_purging(self, url: str, stamp: Stamp) -> None:
         if self.site.settings.purge_after is not None:

@@ -21,11 +21,6 @@ async def stat(location: Location) -> Stamp | None:
         return await connector.stat(location.path)
 
 
-async def check(folder: Location) -> None:
-    async with connect(folder) as connector:
-        await connector.check(folder.path, {})
-
-
 async def files_in(folder: Location) -> dict[str, Stamp]:
     try:
         return await list_tree(folder)

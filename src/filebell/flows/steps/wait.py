@@ -19,7 +19,7 @@ from filebell.listening.spec import ListenerSpec
 from filebell.listening.waiting import wait_for_files
 from filebell.model.errors import StoreError, WaitTimeout, describe
 from filebell.model.files import KINDS
-from filebell.model.jobs import OWN_LISTENER, StepRecord
+from filebell.model.jobs import OWN_LISTENER, OWN_LISTENER_PREFIX, StepRecord
 from filebell.model.rules import Rules
 from filebell.model.secrets import keep_secret_options
 from filebell.model.settings import OneOrMany
@@ -29,7 +29,6 @@ from filebell.model.wildcards import escape_wildcard
 from filebell.sources.handles import Event
 from filebell.state import listeners
 
-LISTENER_PREFIX = "wait:"
 """Begins the names of the listeners that waiting steps keep in the state."""
 
 
@@ -78,7 +77,7 @@ class WaitStep(Step):
         memo = record.memo
         record.started = memo.setdefault("start", record.started)
         memo.setdefault("fired", [])
-        name = memo[OWN_LISTENER] = f"{LISTENER_PREFIX}{engine.job.id}:{self.name}"
+        name = memo[OWN_LISTENER] = f"{OWN_LISTENER_PREFIX}{engine.job.id}:{self.name}"
         spec = replace(await self._spec(engine, memo["start"]), name=name)
         await engine.give_up_place()
         outcome = await _Waiting(self, engine, spec, memo).run()

@@ -8,14 +8,12 @@ import anyio
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from filebell.flows.steps.wait import LISTENER_PREFIX
 from filebell.model.clock import Wakeup
 from filebell.model.errors import StateError
 from filebell.model.files import Kind
 from filebell.state import alerts, definitions, event_pages, events, flows, listeners, nodes
 from filebell.state.database import Database
-from filebell.state.event_pages import Page, Pruned
-from filebell.state.event_search import EventFilter
+from filebell.state.event_pages import EventFilter, Page, Pruned
 from filebell.state.sql import Txn
 from filebell.web import models
 from filebell.web.answers import Answer, listed, problems
@@ -122,13 +120,7 @@ def read_page(
     start = max(after or 0, 0 if newest_first else cursor or 0)
     before = cursor if newest_first else None
     page = event_pages.page(
-        txn,
-        wanted,
-        LISTENER_PREFIX,
-        after=start,
-        before=before,
-        newest_first=newest_first,
-        limit=limit,
+        txn, wanted, after=start, before=before, newest_first=newest_first, limit=limit
     )
     if after is not None:
         # Afterwards, as another node may prune between the two.

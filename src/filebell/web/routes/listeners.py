@@ -16,7 +16,7 @@ from filebell.service.operations import require_name
 from filebell.service.stored import fenced
 from filebell.state import event_pages, events
 from filebell.state.database import Database
-from filebell.state.event_search import EventFilter
+from filebell.state.event_pages import EventFilter
 from filebell.web import limits, models
 from filebell.web.answers import Answer, listed, problems
 from filebell.web.context import Here, Moment, file_name
