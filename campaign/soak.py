@@ -1,7 +1,6 @@
 """A long run under a light load, in which nothing that a node holds may grow."""
 
 import json
-import os
 import sqlite3
 import subprocess
 import threading
@@ -24,10 +23,11 @@ _FILES_A_SECOND = 8
 _SECONDS_A_FAULT = 15
 _SAMPLE_EVERY = 5.0
 _KEEP_HISTORY = 120
+_LONGEST_JOB = 60
 _TABLES = "FROM pg_stat_user_tables"
 # How far a median may rise and still be flat: by a share of itself, or by this much if it is more.
 _SHARE = 0.1
-_LEEWAY = {"memory, MB": 0, "threads": 4, "descriptors": 4, "temporary files": 2, "state, MB": 1}
+_LEEWAY = {"memory, MB": 0, "threads": 4, "descriptors": 4, "state, MB": 1}
 
 
 class Trend(NamedTuple):
@@ -85,15 +85,18 @@ class Gauges:
         }
 
     def _sample(self, site: Site) -> None:
-        for node in site.nodes:
-            process, samples = psutil.Process(node.process.pid), self._samples[node.name]
-            samples["memory, MB"].append(process.memory_info().rss / 1e6)
-            samples["threads"].append(process.num_threads())
-            samples["descriptors"].append(process.num_fds())
-            samples["temporary files"].append(len(os.listdir(node.temporary)))
+        # Listeners move between a site's nodes, with their threads and sockets.
+        processes = [psutil.Process(node.process.pid) for node in site.nodes]
+        samples = self._samples[site.name]
+        samples["memory, MB"].append(sum(p.memory_info().rss for p in processes) / 1e6)
+        samples["threads"].append(sum(p.num_threads() for p in processes))
+        samples["descriptors"].append(sum(p.num_fds() for p in processes))
+        temporary = (path for node in site.nodes for path in node.temporary.iterdir())
+        in_use_since = time.time() - _LONGEST_JOB
+        samples["temporary files"].append(sum(p.stat().st_mtime < in_use_since for p in temporary))
         size, rows = _postgres_size(site.state) if site.name == "postgres" else _sqlite_size(site)
-        self._samples[site.name]["state, MB"].append(size / 1e6)
-        self._samples[site.name]["state, rows"].append(rows)
+        samples["state, MB"].append(size / 1e6)
+        samples["state, rows"].append(rows)
 
 
 def _sqlite_size(site: Site) -> tuple[int, int]:
