@@ -5,6 +5,9 @@ DEMO_BIN := .venv-demo/bin
 LOCALSERVERS := PYTHONPATH=localstack $(BIN)/python -m localservers
 TEST_SERVERS := minio moto azurite gcs sftp ftp vsftpd postgres temporal
 
+# The tests start hundreds of processes, each of which would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo monitor test lint bench campaign soak servers
 
 demo: $(DEMO_BIN)/.installed
