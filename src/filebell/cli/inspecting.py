@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _PAGE = 500
 
 _since = click.option("--since", metavar="TIME", help="A time, or 2h for two hours ago.")
-_until = click.option("--until", metavar="TIME", help="Likewise.")
+_until = click.option("--until", metavar="TIME", help="The end, written like --since.")
 _limit = click.option(
     "-n",
     "--limit",
@@ -57,8 +57,14 @@ def status(
 
 
 @click.command()
-@click.option("--listener", metavar="NAME")
-@click.option("--kind", "kinds", multiple=True, type=_choice("arrived", "updated", "deleted"))
+@click.option("--listener", metavar="NAME", help="Only this listener's.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    type=_choice("arrived", "updated", "deleted"),
+    help="Only this kind. Repeats.",
+)
 @click.option("--name", metavar="TEXT", help="Part of the file's path.")
 @_since
 @_until
@@ -117,9 +123,11 @@ def events(
 
 @click.command()
 @click.argument("job_id", metavar="[ID]", required=False)
-@click.option("--flow", metavar="NAME")
+@click.option("--flow", metavar="NAME", help="Only this flow's.")
 @click.option(
-    "--status", type=_choice("new", "ready", "running", "succeeded", "failed", "cancelled")
+    "--status",
+    type=_choice("new", "ready", "running", "succeeded", "failed", "cancelled"),
+    help="Only with this status.",
 )
 @_since
 @_until
@@ -171,8 +179,12 @@ def jobs(
 
 @click.command()
 @click.option("--about", "--listener", "--flow", metavar="NAME", help="A listener or flow.")
-@click.option("--kind", type=_choice("source_down", "job_failed", "missing", "incomplete", "stuck"))
-@click.option("--open/--resolved", "is_open", default=None, help="Only those.")
+@click.option(
+    "--kind",
+    type=_choice("source_down", "job_failed", "missing", "incomplete", "stuck"),
+    help="Only this kind.",
+)
+@click.option("--open/--resolved", "is_open", default=None, help="Only the open, or the resolved.")
 @_since
 @_limit
 @state_options
