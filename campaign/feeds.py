@@ -49,7 +49,7 @@ class Feed:
         listener |= {"stable_for": self.stable_for, "existing": True}
         # The faults are far denser than any that these limits are meant for.
         flow: dict[str, Any] = {"listener": self.name}
-        flow["concurrency"] = 32 if self.store == "local" else 4
+        flow["concurrency"] = 128 if self.store == "local" else 8
         flow |= {"max_crashes": 1000, "retry_delay": "500ms"}
         if not self.is_hot:
             flow["on"] = ["arrived", "updated", "deleted"]

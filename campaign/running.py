@@ -31,12 +31,12 @@ class Plan:
     seed: int = 1
     files: int = 100_000
     faults: int = 1_000
-    seconds: float = 720
+    seconds: float = 1500
     patience: float = 150
     """How long nothing may happen at the end before what is open counts as a finding."""
     stores: Sequence[str] = STORES
     states: Sequence[str] = STATES
-    remote_share: float = 0.03
+    remote_share: float = 0.02
     """Of the files, for each remote store."""
     weights: Mapping[str, int] = field(default_factory=WEIGHTS.copy)
     keep_history: str = "30d"
