@@ -6,6 +6,7 @@ import email
 import email.policy
 import sys
 import threading
+from contextlib import suppress
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -56,6 +57,17 @@ async def test_whatever_a_handler_raises_only_fails_its_job(shop, error):
         raise error
 
     assert (await shop.run_one(handler)).status == "failed"
+
+
+async def test_a_handler_that_its_host_program_cancels_has_not_failed(shop):
+    async def handler(job):
+        if job.attempt == 1:
+            asyncio.current_task().cancel()  # As the end of asyncio.run does.
+            await anyio.sleep_forever()
+
+    with suppress(asyncio.CancelledError):
+        await asyncio.create_task(shop.run_one(handler))
+    assert [job.status for job in await shop.jobs()] in (["ready"], ["succeeded"])
 
 
 @on_stores("sftp", "s3")

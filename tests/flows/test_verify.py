@@ -154,6 +154,14 @@ async def test_each_file_of_a_folder_is_verified_and_none_may_lack(database, tmp
     assert "lists 'b', which the folder does not hold" in short.error
 
 
+async def test_one_line_does_not_vouch_for_two_files_of_a_folder(database, tmp_path):
+    async with open_shop(database, tmp_path, folders=True, indicator="SUMS") as shop:
+        flow = await shop.flow(nothing, verify="sha256")
+        await deliver(shop, **{"d/a": "data", "d/b": "data", "d/SUMS": f"{SHA}  a"})
+        (job,) = await flow.run_due()
+    assert "has only one line for 'a' and 'b'" in job.error
+
+
 @pytest.mark.parametrize(
     ("rules", "keys", "message"),
     [

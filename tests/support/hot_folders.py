@@ -49,7 +49,9 @@ class HotShop(Shop):
 
 
 @asynccontextmanager
-async def open_hot_shop(database, base, store, *steps, rules=None, flow=None, **hot_folder):
+async def open_hot_shop(
+    database, base, store, *steps, rules=None, flow=None, connections=None, **hot_folder
+):
     store.put("in/.keep")
     steps = [{"call": step} if callable(step) else step for step in steps]
     hot_folder = {**BESIDE, "result_file": False, **hot_folder}
@@ -57,13 +59,13 @@ async def open_hot_shop(database, base, store, *steps, rules=None, flow=None, **
     settings = FlowSettings.parse(keys)
     rules = {"stable_for": 0, "recursive": True, **(rules or {})}
     spec = ListenerSpec.parse(store.location.join("in"), rules, "in")
-    hot_folders = HotFolders({"f": settings}, {"in": spec}, {}, str(base))
+    hot_folders = HotFolders({"f": settings}, {"in": spec}, connections or {}, str(base))
     assert hot_folders.problems() == []
     spec = hot_folders.fitted(spec)
     async with AsyncExitStack() as stack:
         node = await stack.enter_async_context(nodes.join(database))
         listener = await stack.enter_async_context(open_listener(database, node, spec))
-        around = Surroundings(database, node, str(base), {}, {"in": spec})
+        around = Surroundings(database, node, str(base), connections or {}, {"in": spec})
         shop = HotShop(around, listener, base, store, settings)
         await shop.it.subscribe()
         yield shop

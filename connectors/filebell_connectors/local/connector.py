@@ -97,8 +97,9 @@ class LocalConnector(Connector):
         both = f"{path} to {target}"
         if moved := await self._call(both, self._files.move, path, target, expected, overwrite):
             return moved
+        original = await self._call(path, os.stat, path)
         async with self.read(path, expected) as chunks:
-            copy = await self._write(target, chunks, overwrite, path, expected.modified_ns)
+            copy = await self._write(target, chunks, overwrite, path, original)
         with suppress(Changed, Missing):  # The version that was seen is safe; a newer one stays.
             await self.remove(path, expected)
         return copy
@@ -127,7 +128,7 @@ class LocalConnector(Connector):
         chunks: AsyncIterable[bytes],
         overwrite: bool,
         tag: str,
-        modified_ns: int | None,
+        original: os.stat_result | None,
     ) -> Stamp:
         import aiofiles
 
@@ -140,17 +141,22 @@ class LocalConnector(Connector):
                 raise Missing(f"{folder} is a file, where a folder is needed") from None
 
         def publish() -> Stamp:
-            if modified_ns is not None:
-                os.utime(partial, ns=(modified_ns, modified_ns))
+            if original:
+                os.utime(partial, ns=(original.st_atime_ns, original.st_mtime_ns))
+                with suppress(OSError):  # Not every share keeps permissions.
+                    os.chmod(partial, original.st_mode & 0o777)
             os.fsync(file.fileno())
             stamp = require(partial, self._files.stat(partial), None)
             rename(partial, path, overwrite=overwrite)
             sync_folder(folder)
             return stamp
 
+        def open_no_link(name: str, flags: int) -> int:
+            return os.open(name, flags | os.O_NOFOLLOW, 0o600 if original else 0o666)
+
         folder, partial = os.path.dirname(path), partial_path(path, tag)
         await self._call(path, prepare)
-        file = await self._within_deadline(path, aiofiles.open(partial, "wb", opener=_open_no_link))
+        file = await self._within_deadline(path, aiofiles.open(partial, "wb", opener=open_no_link))
         try:
             async for chunk in chunks:
                 await self._within_deadline(path, file.write(chunk))
@@ -199,7 +205,3 @@ class LocalConnector(Connector):
 def _open_without_waiting(path: str, flags: int) -> int:
     # Opening a named pipe that has taken the file's place would block.
     return os.open(path, flags | os.O_NONBLOCK)
-
-
-def _open_no_link(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o666)

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from filebell.model.errors import Denied, Exists, Missing, StoreError, Unavailable
+from filebell.model.errors import Denied, Exists, Missing, StoreError, Unavailable, Unnameable
 
 _KINDS: dict[int | None, tuple[type[StoreError], str]] = {
     errno.ENOENT: (Missing, "; check the path, or create it"),
@@ -15,7 +15,7 @@ _KINDS: dict[int | None, tuple[type[StoreError], str]] = {
     errno.EACCES: (Denied, "; give this user access to it"),
     errno.EPERM: (Denied, "; give this user access to it"),
     errno.EROFS: (Denied, ""),
-    errno.ENAMETOOLONG: (Denied, ""),
+    errno.ENAMETOOLONG: (Unnameable, ""),
     errno.ENOSPC: (Unavailable, "; free some space"),
 }
 

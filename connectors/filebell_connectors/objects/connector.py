@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import anyio
 
-from filebell.model.errors import Changed, Denied, Error, Exists, Missing
+from filebell.model.errors import Changed, Denied, Error, Exists, Missing, Unnameable
 from filebell.model.files import Stamp
 from filebell.sources.connector import CHUNK_SIZE, Connector, Traits
 from filebell.sources.listing import Listing
@@ -163,7 +163,7 @@ class ObjectConnector(Connector):
 
     async def _require_free(self, path: str, overwrite: bool) -> None:
         if path.endswith(MARKER_ENDINGS):
-            raise Denied(f"{self.url(path)} would be taken for a folder; choose another name")
+            raise Unnameable(f"{self.url(path)} would be taken for a folder; choose another name")
         # Whoever may only write cannot look, and relies on the store's own precondition.
         with suppress(Denied):
             if not overwrite and await self.stat(path):

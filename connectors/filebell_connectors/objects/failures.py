@@ -12,6 +12,7 @@ from filebell.model.errors import (
     Error,
     Missing,
     Unavailable,
+    Unnameable,
     describe,
 )
 
@@ -96,7 +97,9 @@ def uniform(error: Exception, action: str, remedies: Remedies) -> Error:
                 "check the host name, or give its authority's certificate as ca_file"
             )
         if isinstance(cause, UnicodeEncodeError):
-            return Denied(f"cannot {action}: this store takes only UTF-8 names; rename the file")
+            return Unnameable(
+                f"cannot {action}: this store takes only UTF-8 names; rename the file"
+            )
     if isinstance(error, TimeoutError):
         return TimedOut(f"cannot {action}: no answer in time; check the network, or raise timeout")
     return Unavailable(f"cannot {action}: {describe(error)}; check the network, {remedies.address}")

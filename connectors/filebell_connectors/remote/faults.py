@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 
 import anyio
 
-from filebell.model.errors import Changed, Denied, Exists, Missing, StoreError, Unavailable
+from filebell.model.errors import (
+    Changed,
+    Denied,
+    Exists,
+    Missing,
+    StoreError,
+    Unavailable,
+    Unnameable,
+)
 from filebell.model.files import Stamp
 from filebell.model.locations import Location
 from filebell_connectors.remote.entries import FILE, Info
@@ -61,8 +69,8 @@ class Faults:
             "check the account's permissions there"
         )
 
-    def unnameable(self, path: str, reason: str) -> Denied:
-        return Denied(f"{self.url(path)!r} cannot be reached, as {reason}; use another name")
+    def unnameable(self, path: str, reason: str) -> Unnameable:
+        return Unnameable(f"{self.url(path)!r} cannot be reached, as {reason}; use another name")
 
     def failed(self, path: str, reason: object) -> Failed:
         return Failed(

@@ -1,5 +1,6 @@
 """Finds out whether a failure means that a job's files have changed."""
 
+import logging
 from contextlib import suppress
 
 from filebell.flows.endings import Stale, outage
@@ -15,6 +16,8 @@ from filebell.state import snapshots
 
 # Gives a pause of some seconds, where no count is kept.
 _SOME_OUTAGES = 4
+
+log = logging.getLogger("filebell")
 
 
 async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> None:
@@ -55,6 +58,11 @@ async def raise_if_changed(job: Job) -> None:
             except Changed:
                 changed.append(stored)
     if changed:
+        log.warning(
+            "%s: a file changed under its step. If the step does that itself, each job makes "
+            "another: write to the job's output, or use a hot folder",
+            job.record.describe(),
+        )
         raise Stale(changed)
 
 

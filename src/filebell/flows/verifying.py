@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import anyio
 
-from filebell.flows.digests import Algorithm, BadDigests, Digests, refuse_large
+from filebell.flows.digests import Algorithm, BadDigests, Digests, Listed, refuse_large
 from filebell.flows.endings import Failed
 from filebell.flows.job import Job
 from filebell.flows.surroundings import Surroundings
@@ -69,11 +69,14 @@ async def _verify_item(
 
 
 def _require_all(digests: Digests, names: Sequence[str], own_name: str) -> None:
-    used = {digests.find(name) for name in names}
+    used: dict[Listed, str] = {}
+    for name in names:
+        if (other := used.setdefault(digests.find(name), name)) != name:
+            raise BadDigests(f"has only one line for {other!r} and {name!r}; list each")
     # `sha256sum * > SUMS` may list SUMS itself.
     lacking = (x.name for x in digests.listed if x not in used and x.name not in ("", own_name))
-    if name := next(lacking, None):
-        raise BadDigests(f"lists {name!r}, which the folder does not hold")
+    if absent := next(lacking, None):
+        raise BadDigests(f"lists {absent!r}, which the folder does not hold")
 
 
 def _places(stored: JobFile, item: File, around: Surroundings) -> Iterator[Location]:

@@ -29,6 +29,10 @@ class Denied(StoreError):
     """The store refused the login or the operation, or could not prove who it is."""
 
 
+class Unnameable(Denied):
+    """The store can hold no file of this name."""
+
+
 class Changed(StoreError):
     """The file is no longer the version that was seen."""
 

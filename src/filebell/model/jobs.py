@@ -25,6 +25,9 @@ Turn = Literal["gathering", "behind", "queued", "later", "active", "waiting"]
 Origin = Literal["event", "schedule", "submit", "replay"]
 StepStatus = Literal["pending", "running", "succeeded", "failed", "skipped", "cancelled"]
 
+OUT_OF_TURN = 0.0
+"""The `due` of a job that has only its cancellation left: no pause or full flow holds it up."""
+
 OWN_LISTENER = "listener"
 """In a step's memo: a listener that must be forgotten if the job ends first."""
 OWN_LISTENER_PREFIX = "wait:"
@@ -200,7 +203,7 @@ class JobRecord:
             "created": _time(self.created),
             "started": _time(self.started),
             "finished": _time(self.finished),
-            "due": _time(self.due),
+            "due": _time(self.due or None),
         }
 
     def describe(self) -> str:

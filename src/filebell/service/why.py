@@ -276,6 +276,8 @@ def _job_sentence(txn: Txn, job: JobRecord, path: str) -> str:
             f"; the file is at {moved[0]}" if moved else ""
         )
         return f"{start} {ending[job.status]} at {format_time(job.finished or 0)}{detail}."
+    if job.is_cancel_requested:
+        return f"{start} is being cancelled."
     flow = flows.find(txn, job.flow)
     if flow and flow.is_paused and job.turn in ("queued", "behind"):
         return f"{start} waits, as the flow is paused."

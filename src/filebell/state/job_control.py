@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from filebell.model.errors import Error
-from filebell.model.jobs import JobRecord, Origin, Status
+from filebell.model.jobs import OUT_OF_TURN, JobRecord, Origin, Status
 from filebell.state import (
     alerts,
     flows,
@@ -50,9 +50,7 @@ def retry(txn: Txn, id_: str, now: float) -> JobRecord:
     """
     job = _locked(txn, id_)
     if job.turn == "later":
-        return _change(txn, job, job.status, turn="queued", due=None)
-    if job.status == "cancelled" and not job.is_finished:
-        return _change(txn, job, "ready", outcome=None, error=None)
+        return _change(txn, job, job.status, turn="queued", due=None, is_cancel_requested=False)
     if job.status not in ("failed", "cancelled"):
         advice = "replay it to run it again" if job.status == "succeeded" else "let it finish"
         raise WrongStatus(f"job {job.id} is {job.status}, not failed or cancelled; {advice}")
@@ -67,7 +65,7 @@ def retry(txn: Txn, id_: str, now: float) -> JobRecord:
 
 
 def cancel(txn: Txn, id_: str, now: float) -> JobRecord:
-    """A job that a node holds, or that has moved files, is cancelled by a node soon after.
+    """A job that a node holds, or that has files to put away, is cancelled by a node soon after.
 
     Cancelling a failed job gives it up, which resolves its alert.
     """
@@ -78,11 +76,11 @@ def cancel(txn: Txn, id_: str, now: float) -> JobRecord:
     if job.is_finished:
         alerts.resolve_alert(txn, "job_failed", job.flow, job.id, now)
         return _change(txn, job, "cancelled", outcome="cancelled")
-    if job.owner or job.holds_files or job.has_outside_work:
-        turn = "queued" if job.turn == "later" else job.turn
-        return _change(txn, job, job.status, is_cancel_requested=True, turn=turn, due=None)
-    if job.files and job.origin != "replay" and hot_folders.takes_files(txn, job.flow):
-        return _cancel_with_files(txn, job)
+    if job.owner:
+        return _change(txn, job, job.status, is_cancel_requested=True)
+    is_hot = job.files and job.origin != "replay" and hot_folders.takes_files(txn, job.flow)
+    if is_hot or job.holds_files or job.has_outside_work:
+        return _cancel_out_of_turn(txn, job)
     job_order.leave(txn, job.flow, [job.seq])
     for name in job.own_listeners():
         listeners.forget(txn, name)
@@ -91,10 +89,10 @@ def cancel(txn: Txn, id_: str, now: float) -> JobRecord:
     return _change(txn, job, "cancelled", outcome="cancelled", error=CANCELLED, **over)
 
 
-def _cancel_with_files(txn: Txn, job: JobRecord) -> JobRecord:
-    """It is cancelled at once, but keeps its turn, in which a node puts its files away."""
-    turn = "behind" if job.turn == "behind" else "queued"
-    _change(txn, job, "cancelled", outcome="cancelled", error=CANCELLED, turn=turn, due=None)
+def _cancel_out_of_turn(txn: Txn, job: JobRecord) -> JobRecord:
+    turn = "behind" if job.turn == "behind" else "later"
+    status = "ready" if job.status == "new" else job.status
+    _change(txn, job, status, is_cancel_requested=True, turn=turn, due=OUT_OF_TURN)
     if job.turn == "gathering":
         job_order.join(txn, job.flow, {job.seq: job_making.urls_of(job.files)})
     return jobs.by_seq(txn, [job.seq])[0]

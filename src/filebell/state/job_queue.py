@@ -9,15 +9,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Row, bindparam, func, select
 
-from filebell.model.jobs import JobRecord, Rate
+from filebell.model.jobs import OUT_OF_TURN, JobRecord, Rate
 from filebell.state import flows, job_order, job_rows, nodes
 from filebell.state.schema.flows import job_starts, jobs
 from filebell.state.schema.nodes import nodes as node_rows
 from filebell.state.sql import Txn, upsert
 
 LARGEST_CLAIM = 500
+_MOST_CANCELLING = 16
 
 _c = jobs.c
 _OF_FLOW = _c.flow == bindparam("of")
@@ -102,9 +103,15 @@ def exchange(
     active -= sum(job.turn == "active" for job in strays)
     free = who.concurrency - active - _kept_for(peers, held, who.concurrency)
     places = 0 if is_paused else min(wanted, free, LARGEST_CLAIM)
-    if places <= 0 or txn.scalar(_NODE, {"node": who.node}) is None:
+    due: float | None = txn.scalar(_NEXT_DUE, {"of": who.flow})
+    spare = min(wanted, free + _MOST_CANCELLING) if due == OUT_OF_TURN else 0
+    if max(places, spare) <= 0 or txn.scalar(_NODE, {"node": who.node}) is None:
         return Reply([], mine)
-    next_due = _ripen(txn, who.flow, min(now, who.due_by))
+    if spare > 0:
+        rows = txn.execute(_CANCELLED, {"of": who.flow, "limit": min(spare, LARGEST_CLAIM)}).all()
+        # Due again at once, for the places that are still free.
+        return Reply(_take(txn, who, rows, now), mine, next_start=now)
+    next_due = _ripen(txn, who.flow, due, min(now, who.due_by))
     claimed, next_start = _claim(txn, who, places, now)
     return Reply(claimed, mine, next_due, next_start)
 
@@ -170,12 +177,14 @@ _QUEUED = (
     .limit(bindparam("limit"))
     .with_for_update(skip_locked=True)
 )
+_CANCELLED = select(jobs).where(*_LATER, _c.due == OUT_OF_TURN).limit(bindparam("limit"))
 _TAKE = (
     jobs.update()
     .where(_c.seq.in_(bindparam("taken", expanding=True)))
     .values(
         status="running",
         turn="active",
+        due=None,
         owner=bindparam("node"),
         attempt=_c.attempt + 1,
         started=func.coalesce(_c.started, bindparam("now")),
@@ -186,35 +195,35 @@ _TAKE = (
 def _claim(txn: Txn, who: Claimant, places: int, now: float) -> tuple[list[JobRecord], float]:
     allowed, next_start = _allowance(txn, who.flow, who.rate, now) if who.rate else (places, 0.0)
     rows = txn.execute(_QUEUED, {"of": who.flow, "limit": min(places, allowed + 1)}).all()
-    claimed = job_rows.load(txn, rows[:allowed])
-    if claimed:
-        _take(txn, who, claimed, now)
-        who.on_claim(txn, claimed)
+    claimed = _take(txn, who, rows[:allowed], now)
+    if who.rate and claimed:
+        same_moment = select(job_starts.c.count).filter_by(flow=who.flow, time=now)
+        starts = len(claimed) + (txn.scalar(same_moment) or 0)
+        row = {"flow": who.flow, "time": now, "count": starts}
+        txn.execute(upsert(txn, job_starts, "count"), row)
     return claimed, next_start if len(rows) > allowed else math.inf
 
 
-def _ripen(txn: Txn, flow: str, now: float) -> float:
-    due: float | None = txn.scalar(_NEXT_DUE, {"of": flow})
+def _ripen(txn: Txn, flow: str, due: float | None, now: float) -> float:
     if due is not None and due <= now:
         txn.execute(_RIPEN, {"of": flow, "now": now})
         due = txn.scalar(_NEXT_DUE, {"of": flow})
     return math.inf if due is None else due
 
 
-def _take(txn: Txn, who: Claimant, claimed: Sequence[JobRecord], now: float) -> None:
+def _take(txn: Txn, who: Claimant, rows: Sequence[Row[Any]], now: float) -> list[JobRecord]:
+    if not (claimed := job_rows.load(txn, rows)):
+        return []
     txn.execute(_TAKE, {"taken": [job.seq for job in claimed], "node": who.node, "now": now})
     counts = Counter({"running": len(claimed)})
     counts.subtract(job.status for job in claimed)
     flows.tally(txn, who.flow, counts)
-    if who.rate:
-        same_moment = select(job_starts.c.count).filter_by(flow=who.flow, time=now)
-        starts = len(claimed) + (txn.scalar(same_moment) or 0)
-        row = {"flow": who.flow, "time": now, "count": starts}
-        txn.execute(upsert(txn, job_starts, "count"), row)
     for job in claimed:
-        job.status, job.turn, job.owner = "running", "active", who.node
+        job.status, job.turn, job.due, job.owner = "running", "active", None, who.node
         job.attempt += 1
         job.started = now if job.started is None else job.started
+    who.on_claim(txn, claimed)
+    return claimed
 
 
 def _allowance(txn: Txn, flow: str, rate: Rate, now: float) -> tuple[int, float]:

@@ -1,12 +1,16 @@
+import errno
 import json
 import os
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 
 from filebell.flows import manual
 from filebell.flows.hot_folder.naming import free_number, numbered
-from filebell.state import events, job_control
+from filebell.model.locations import parse_location
+from filebell.state import events, flows, job_control
+from filebell_connectors.local import files
 from tests.support.clock import eventually
 from tests.support.flows import Gate, nothing, running
 from tests.support.hot_folders import fail, local_files
@@ -236,9 +240,10 @@ async def test_cancelled_jobs_move_their_files_to_failed(hot):
         await shop.drop("b.csv")
         await shop.reaches(running=1, ready=1)
         first, second = await shop.jobs()
-        assert (await shop.operate(job_control.cancel, second)).status == "cancelled"
+        await shop.operate(job_control.cancel, second)
+        await shop.reaches(running=1, cancelled=1)
+        assert f"failed/{second.id}/failure.log" in shop.contents()
         await shop.operate(job_control.cancel, first)
-        await eventually(lambda: f"failed/{second.id}/failure.log" in shop.contents())
         await shop.reaches(cancelled=2)
         assert set(shop.contents()) > {f"failed/{first.id}/a.csv", f"failed/{second.id}/b.csv"}
         gate.open()
@@ -246,6 +251,64 @@ async def test_cancelled_jobs_move_their_files_to_failed(hot):
         await shop.reaches(cancelled=1, succeeded=1)
     assert gate.seen == ["a.csv", "b.csv"]
     assert shop.contents()["done/b.csv"] == b"b.csv"
+
+
+async def test_a_pause_holds_up_no_cancellation(hot):
+    async with hot(nothing) as shop:
+        await shop.database.write(flows.set_paused, "f", True)
+        await shop.process("a.csv", "b.csv")
+        first, _ = await shop.jobs()
+        assert (await shop.operate(job_control.cancel, first)).to_json()["due"] is None
+        (ended,) = await shop.later()
+    assert (ended.id, ended.status) == (first.id, "cancelled")
+    assert set(shop.contents()) > {f"failed/{first.id}/{first.files[0].current.path}"}
+
+
+@on_stores("local", "sftp")
+async def test_a_folder_with_the_name_of_a_done_file_fails_its_job(hot, store):
+    store.put("done/x", b"earlier")
+    async with hot(nothing) as shop:
+        (job,) = await shop.process("x/y")
+    assert (job.status, "which is a file" in job.error) == ("failed", True)
+    assert shop.contents()[f"failed/{job.id}/x/y"] == b"x/y"
+
+
+async def test_a_name_that_done_cannot_hold_fails_its_job(hot, minio):
+    async with hot(
+        nothing, done="lake:done", connections={"lake": parse_location(minio.url, minio.options)}
+    ) as shop:
+        (job,) = await shop.process("x\udcf1")
+    assert (job.status, "UTF-8" in job.error) == ("failed", True)
+    assert f"failed/{job.id}/x\udcf1" in shop.contents()
+
+
+async def test_a_move_to_another_disk_keeps_the_permissions(hot, store):
+    real_rename = files.rename
+
+    def rename(path, target, *, overwrite):
+        if "/processing/" in path and "/done/" in target:
+            raise OSError(errno.EXDEV, "another disk")
+        real_rename(path, target, overwrite=overwrite)
+
+    async with hot(nothing) as shop:
+        await shop.drop("a.csv")
+        (store.root / "in/a.csv").chmod(0o640)
+        with mock.patch.object(files, "rename", rename):
+            await shop.it.run_due()
+    assert (store.root / "done/a.csv").stat().st_mode & 0o777 == 0o640
+
+
+async def test_retry_takes_a_folder_as_it_was_mended(hot, store):
+    async def step(job):
+        assert [file.name for file in job.files] == ["a", "added"]
+
+    async with hot(step, rules={"folders": True}) as shop:
+        (job,) = await shop.process("d/a", "d/bad")
+        store.put(f"failed/{job.id}/d/added", b"added")
+        store.delete(f"failed/{job.id}/d/bad")
+        await shop.operate(job_control.retry, job)
+        await shop.later()
+    assert shop.contents() == {"done/d/a": b"d/a", "done/d/added": b"added"}
 
 
 async def test_replay_reads_files_where_they_are_and_moves_none(hot):

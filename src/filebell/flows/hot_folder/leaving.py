@@ -13,7 +13,7 @@ from filebell.flows.hot_folder.outlets import ENDED, failed_folder, folder_for
 from filebell.flows.hot_folder.results import deliver_results
 from filebell.flows.hot_folder.shelving import Shelf
 from filebell.flows.hot_folder.taking import FAILURE_LOG, RETURNING, clear_source
-from filebell.model.errors import Changed, ConfigError, Exists, Missing
+from filebell.model.errors import Changed, ConfigError, Exists, Missing, Unnameable
 from filebell.model.files import Stamp
 from filebell.model.locations import Location
 
@@ -55,7 +55,7 @@ class Leaving:
         try:
             await deliver_results(self._carrier)
             await self._succeed()
-        except (ConfigError, Changed) as error:
+        except (ConfigError, Changed, Unnameable) as error:
             self._record.outcome, self._record.error = "failed", str(error)
 
     async def _succeed(self) -> None:

@@ -7,7 +7,7 @@ from filebell.flows.hot_folder import stores
 from filebell.flows.hot_folder.cargo import Parcel, Stage
 from filebell.flows.hot_folder.carrier import Carrier
 from filebell.flows.hot_folder.naming import free_number, is_too_long, numbered
-from filebell.model.errors import ConfigError, Exists
+from filebell.model.errors import ConfigError, Denied, Exists, Unavailable, Unnameable
 from filebell.model.locations import Location
 
 FolderFor = Callable[[Parcel], Awaitable[Location]]
@@ -57,6 +57,18 @@ class Shelf:
                 # Someone was quicker, or a folder has that name.
                 await self._aim(_Lot(parcel.path, False, [parcel]))
                 await self._carrier.save()
+            except (Denied, Unavailable):
+                await self._require_way(parcel)
+                raise
+
+    async def _require_way(self, parcel: Parcel) -> None:
+        """A sender may give a folder the name of an earlier file; waiting does not mend that."""
+        if parcel.target:
+            for above in map(
+                (await self._folder_for(parcel)).join, stores.folders_of([parcel.path])
+            ):
+                if await stores.stat(above):
+                    raise Unnameable(f"{parcel.path!r} needs the folder {above}, which is a file")
 
     def _lots(self, parcels: Sequence[Parcel]) -> list[_Lot]:
         lots: dict[object, _Lot] = {}

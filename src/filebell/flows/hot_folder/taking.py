@@ -22,6 +22,7 @@ async def take(carrier: Carrier) -> None:
     cargo = carrier.cargo
     await carrier.settle_doubts()
     await _unpack_folders(carrier)
+    await _relist_failed_folders(carrier)
     await _look_first(carrier)
     for parcel in cargo.at("source", "failed", "processing"):
         if parcel.goal == "processing":
@@ -57,6 +58,27 @@ async def _unpack_folders(carrier: Carrier) -> None:
     if folders:
         aim_at_processing(carrier.site, carrier.record, carrier.cargo)
         await carrier.save()
+
+
+async def _relist_failed_folders(carrier: Carrier) -> None:
+    """Whoever retries may have added a part, or taken one out."""
+    cargo = carrier.cargo
+    for position, parcels in cargo.by_file():
+        item = carrier.record.files[position].current
+        if not item.is_folder or any(parcel.stage != "failed" for parcel in parcels):
+            continue
+        found = await stores.files_in(carrier.locate(item.url, parcels[0]))
+        known = {parcel.url.removeprefix(f"{item.url}/"): parcel for parcel in parcels}
+        if found and found.keys() != known.keys():
+            removed = {known[name] for name in known.keys() - found.keys()}
+            cargo.parcels = [parcel for parcel in cargo.parcels if parcel not in removed]
+            for name in sorted(found.keys() - known.keys()):
+                path, url = f"{item.path}/{name}", f"{item.url}/{name}"
+                cargo.parcels.append(
+                    Parcel(position, path, "member", "failed", url, found[name], must_keep=True)
+                )
+            aim_at_processing(carrier.site, carrier.record, cargo)
+            await carrier.save()
 
 
 async def _look_first(carrier: Carrier) -> None:

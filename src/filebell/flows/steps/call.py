@@ -49,8 +49,10 @@ class CallStep(Step):
             elif inspect.isawaitable(result := await _in_thread(function, engine.job)):
                 result = await result
         except asyncio.CancelledError:
-            # Raises again if the job is being stopped, and not just a task of the handler's own.
+            # Only the cancellation of a task of the handler's own is its failure.
             await anyio.lowlevel.checkpoint_if_cancelled()
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             raise StepFailed("the function raised CancelledError") from None
         except SystemExit as exit_:
             if exit_.code:
