@@ -1,0 +1,27 @@
+"""Short runs of the real campaign."""
+
+import pytest
+
+from campaign.faults import WEIGHTS
+from campaign.running import Plan, run
+from campaign.sabotage import SABOTAGES
+
+pytestmark = pytest.mark.timeout(400)
+
+
+# The run starts servers of its own; these skip it where they cannot start.
+@pytest.mark.usefixtures("minio", "postgres", "sshd")
+def test_a_short_campaign_has_no_findings(tmp_path):
+    outcome = run(Plan(files=600, faults=14, seconds=14, remote_share=0.08), tmp_path)
+    assert outcome.verdict.findings == []
+    assert {fault.kind for fault in outcome.faults} == WEIGHTS.keys()
+    assert outcome.verdict.counts["files"] >= 600
+    assert outcome.verdict.counts["jobs"] >= 500
+    assert outcome.notes["tracebacks"] == 0
+
+
+def test_a_recovery_that_ignores_the_stored_intent_is_caught(tmp_path_factory):
+    # A kill can miss every move, though seldom.
+    plans = (Plan.against("ignore-intent", seed) for seed in range(1, 4))
+    verdicts = (run(plan, tmp_path_factory.mktemp("run")).verdict for plan in plans)
+    assert any(map(SABOTAGES["ignore-intent"].traces_in, verdicts))
