@@ -18,7 +18,7 @@ def step(**keys):
     [
         ({"concurency": 2}, "f.concurency: unknown key; did you mean 'concurrency'?"),
         ({"rate": "fast"}, "f.rate: write a number of starts"),
-        ({"batch": {"size": 0}}, "f.batch.size: should be greater"),
+        ({"batch": {"size": 0}}, "f.batch.size: must be at least 1"),
         ({"listener": "a", "schedule": {"cron": "@daily"}}, "exclude each other"),
         ({"params": {"a": ["{{ nope }}"]}}, "f.params.a: unknown variable 'nope'"),
         (step(rnu=["x"]), "did you mean 'run'?"),

@@ -130,6 +130,14 @@ def test_bad_rules_name_their_cause(rules, cause):
         Rules.parse(rules)
 
 
+@pytest.mark.parametrize(
+    ("written", "size"),
+    [(7, 7), (" 7 ", 7), (1e3, 1000), ("10k", 10_000), ("1.5 MB", 1_500_000), ("2GiB", 2**31)],
+)
+def test_sizes(written, size):
+    assert Rules.parse({"min_size": written}).min_size == size
+
+
 def test_a_runaway_regex_is_stopped(monkeypatch, caplog):
     monkeypatch.setattr(wildcards, "MATCH_TIMEOUT", 0.05)
     assert select(regex="(a|aa)+b?c").role("a" * 200 + "cx") is None

@@ -8,6 +8,7 @@ import pytest
 
 from filebell.model.errors import ConfigError
 from filebell.service.config import load_config
+from filebell.service.config.checks import warnings_about
 
 SAMPLE = """
 alert = "http://127.0.0.1:1/all"
@@ -90,6 +91,108 @@ def test_every_error_is_reported_once_by_key(load):
     assert "CONFIG_TEST_UNSET is not set" in found["listeners.a.interval"]
 
 
+def keyed(load, text):
+    lines = [line.split(": ", 1) for line in problems(load, text).split("\n")]
+    assert len(dict(lines)) == len(lines)
+    return dict(lines)
+
+
+def test_one_error_of_a_table_hides_no_other(load):
+    text = """
+    keep_history = "long"
+    alert = "mailto:ops@example.com"
+    [listeners.a]
+    url = "in"
+    min_size = -1
+    delete_indicator = true
+    queue = "http://127.0.0.1:1/q"
+    alert = "mailto:ops@example.com"
+    [listeners.b]
+    url = "in/*[.csv"
+    [flows.f]
+    listener = "c"
+    concurrency = 0
+    hot_folder = { done = "./done", processing = "{{ key }}" }
+    steps = [
+      { run = [true] },
+      { copy = "nowhere:x", retrys = 1 },
+      { wait = "x", timeout = "soon", stable_for = "long" },
+      { notify = "mailto:ops@example.com" },
+    ]
+    """
+    in_flow = ["listener", "concurrency", "hot_folder", "steps[0].run[0]", "steps[1].copy"]
+    in_flow += ["steps[1].retrys", "steps[2].timeout", "steps[2].stable_for", "steps[3].notify"]
+    assert set(keyed(load, text)) == {
+        *("keep_history", "alert", "listeners.b.url"),
+        *(f"listeners.a{key}" for key in ("", ".min_size", ".queue", ".alert")),
+        *(f"flows.f.{key}" for key in in_flow),
+    }
+
+
+LISTENER = '[listeners.a]\nurl = "in"\n'
+FLOW = LISTENER + '[flows.f]\nlistener = "a"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "cause"),
+    [
+        (LISTENER + 'indicator = "*"\ndelete_indicator = true', "indicator", "'*' is not an"),
+        (LISTENER + 'on = "arived"', "on[0]", "or 'deleted'; did you mean 'arrived'?"),
+        (LISTENER + "on = []", "on", "cannot be empty"),
+        (LISTENER + 'recursive = "maybe"', "recursive", "must be true or false"),
+        (LISTENER + "pattern = 5", "pattern", "must be a list"),
+        (LISTENER + "description = 5", "description", "must be text, in quotes"),
+        (LISTENER + "interval = 0", "interval", "must be at least 0.001"),
+        (LISTENER + "min_size = -1", "min_size", "-1 is not a size; write bytes"),
+        (LISTENER + 'min_size = "1,500"', "min_size", "'1,500' is not a size"),
+        (LISTENER + 'expect = { by = "@daily", timezone = "cet1" }', "timezone", "mean 'CET'?"),
+        (FLOW + "retries = 1.5", "retries", "must be a whole number"),
+        (FLOW + "batch = { sise = 1 }", "batch.sise", "did you mean 'size'?"),
+        (FLOW + "steps = [{ run = [] }]", "run", "cannot be empty"),
+        (FLOW + 'steps = [{ run = ["{{ fiel }}"] }]', "run[0]", "did you mean 'file'?"),
+        (FLOW + 'steps = [{ run = ["a"], env = { "a=" = "" } }]', "env.a=", "not allowed"),
+        (FLOW + 'steps = [{ wait = "x", timers = [{ aftr = 1 }] }]', "aftr", "mean 'after'?"),
+        (FLOW + 'steps = [{ webhook = "http://h", auth = { usr = "" } }]', "usr", "mean 'user'?"),
+        (FLOW + 'params.b = "{{ x }}"\nsteps = [{ copy = "s3://{{ params.b }}/" }]', "b", "'x'"),
+        (FLOW + "hot_folder = { don = 'x', done = 'y' }", "don", "did you mean 'done'?"),
+        (FLOW + "set = { required = { a = '[' } }", "a.pattern[0]", "never closed"),
+        (LISTENER + "[flows.f]\nlistner = 'a'\nhot_folder.done = 'x'", "listner", "'listener'?"),
+    ],
+    ids=lambda value: value.removeprefix(FLOW).removeprefix(LISTENER)[:20],
+)
+def test_one_mistake_gives_one_line_in_plain_words(load, text, key, cause):
+    [(found, message)] = keyed(load, text).items()
+    assert found.endswith(f".{key}")
+    assert cause in message
+
+
+def test_a_key_of_another_table_is_not_suggested(load):
+    assert keyed(load, FLOW + "keep_failed = 1") == {"flows.f.keep_failed": "unknown key"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "target", "loops"),
+    [
+        ("", "in/copy_{{ file.name }}", True),
+        ('pattern = "*.csv"', "source:{{ file.stem }}_2.csv", True),
+        ("recursive = true", "./in/archive/", True),
+        ('pattern = "**/o_{day}.csv"', "in/{{ now.year }}/{{ file.name }}", True),
+        ("regex = 'o_\\d+'\nrecursive = true", "source:old/{{ file.name }}", True),
+        ("", "in/archive/", False),
+        ("", "inbox/", False),
+        ('pattern = "*.csv"', "in/{{ file.name }}.bak", False),
+        ('recursive = true\nexclude = "archive"', "in/archive/", False),
+        ("recursive = true", "source:.old/", False),
+        ("regex = 'o_\\d+'", "source:old/", False),
+        ("", "out/{{ steps.run.result }}", False),
+    ],
+)
+def test_a_copy_that_would_be_taken_again_gives_a_warning(load, rules, target, loops):
+    config = load(f'{LISTENER}{rules}\n[flows.f]\nlistener="a"\nsteps=[{{copy="{target}"}}]')
+    keys = [warning.partition(": ")[0] for warning in warnings_about(config)]
+    assert keys == ["flows.f.steps[0].copy"] * loops
+
+
 def test_variables_and_secret_files(load, tmp_path, monkeypatch):
     monkeypatch.setenv("SWITCH", "no")
     (tmp_path / "token").write_bytes(b"${t0ps3cret}\r\n")
@@ -110,15 +213,12 @@ def test_errors_do_not_show_what_a_variable_holds(load, monkeypatch, value):
     [
         ("a = ", "not valid TOML"),
         ("a = 1".encode("utf-16"), "save it as UTF-8"),
-        ("#\n" * 2_100_000, "too large"),
-        ("a = " + "[\n" * 5000 + "]\n" * 5000, "32 deep"),
-        ("a" + ".a" * 40 + " = 1", "32 deep"),
         ("[[listeners]]", "write each as a table"),
         ('state = "${oops"', "literal"),
         ('[presets.a]\npreset="a"\n[listeners.x]\npreset="a"', "uses itself"),
         ('[listeners.x]\nurl="in"\noptions={timeout="soon"}', "listeners.x.options.timeout"),
     ],
-    ids=range(9),
+    ids=range(6),
 )
 def test_bad_files(load, text, cause):
     assert cause in problems(load, text)
@@ -137,6 +237,9 @@ def test_init_and_check(tmp_path):
     checked = filebell(tmp_path, "check", "--json")
     assert (checked.returncode, json.loads(checked.stdout)["key"]) == (1, "listeners.inbox")
     assert filebell(tmp_path, "check", "--offline").returncode == 0
+    (tmp_path / "filebell.toml").write_text(FLOW + 'steps = [{ copy = "in/x{{ file.name }}" }]')
+    checked = filebell(tmp_path, "check", "--offline")
+    assert (checked.returncode, "warning: flows.f.steps[0].copy" in checked.stderr) == (0, True)
     (tmp_path / "filebell.toml").write_text("stat = 1")
     assert filebell(tmp_path, "init").returncode == 2
     checked = filebell(tmp_path, "check", "--json")

@@ -55,6 +55,7 @@ def check(offline: bool, as_json: bool, config: str | None) -> int:
     from filebell.cli.logs import log_to_stderr
     from filebell.cli.running import run
     from filebell.service.config import InvalidConfig, load_config
+    from filebell.service.config.checks import warnings_about
     from filebell.service.config.trials import try_locations
 
     log_to_stderr("warning")
@@ -67,6 +68,8 @@ def check(offline: bool, as_json: bool, config: str | None) -> int:
             key, _, cause = line.partition(": ") if type(error) is InvalidConfig else ("", "", line)
             print_json([{"key": key or None, "ok": False, "error": cause}])
         return USAGE
+    for warning in warnings_about(loaded):
+        say(f"warning: {warning}", "yellow")
     trials = [] if offline else run(lambda: try_locations(loaded))
     for trial in trials:
         if as_json:

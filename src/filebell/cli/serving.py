@@ -1,5 +1,6 @@
 """`filebell run`."""
 
+import logging
 import signal
 import sys
 from typing import TYPE_CHECKING
@@ -57,6 +58,7 @@ def run_service(
     from filebell.cli.running import run, until_terminated
     from filebell.service import once as single
     from filebell.service.app import App
+    from filebell.service.config.checks import warnings_about
 
     def show(jobs: "list[Job]") -> None:
         print_jobs((job.record.to_json() for job in jobs), as_json)
@@ -65,6 +67,8 @@ def run_service(
         log_level, as_json=log_format == "json" if log_format else as_json, with_time=True
     )
     app = App.from_config(config or DEFAULT_CONFIG)
+    for warning in warnings_about(app.config):
+        logging.getLogger("filebell").warning("%s", warning)
     if not (once or dry_run):
         run(lambda: app.run(node_labels=labels, max_jobs=max_jobs))
         return 0

@@ -1,11 +1,10 @@
 """A flow's settings, checked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
-from pydantic_core import ErrorDetails
 
 from filebell.alerts.addresses import Addresses
 from filebell.flows.digests import Algorithm
@@ -16,12 +15,11 @@ from filebell.flows.sets.settings import SetSettings
 from filebell.flows.steps.base import Retries, Step
 from filebell.flows.steps.lists import Steps, walk, with_names
 from filebell.flows.steps.registry import STEP_TYPES
-from filebell.flows.steps.timers import Timer
 from filebell.model.errors import ConfigError
 from filebell.model.jobs import Rate
 from filebell.model.rules import Kinds, Patterns, Rules
 from filebell.model.schedules import Expect, Schedule, Span
-from filebell.model.settings import AnyCase, Duration, Settings, Words, did_you_mean
+from filebell.model.settings import AnyCase, Duration, Settings, Words
 from filebell.model.times import parse_duration
 
 MOST_CONCURRENCY = 10_000
@@ -110,12 +108,13 @@ class FlowSettings(Settings):
         return walk((f"steps[{index}]", step) for index, step in enumerate(self.steps))
 
     @classmethod
-    def _explain(cls, problem: ErrorDetails, where: str) -> str:
-        line = super()._explain(problem, where)
-        if problem["type"] != "extra_forbidden" or "steps" not in problem["loc"][:-1]:
-            return line
-        fields = (item for step in STEP_TYPES.values() for item in step.model_fields.items())
-        word = str(problem["loc"][-1])
-        keys = {field.alias or name for name, field in fields}
-        keys = (keys | set(Rules.model_fields) | set(Timer.model_fields)) - {word}
-        return f"{line.partition(': unknown key')[0]}: unknown key{did_you_mean(word, keys)}"
+    def keys_at(cls, path: Sequence[str]) -> Iterator[str]:
+        if "steps" not in path:
+            yield from super().keys_at(path)
+            return
+        # The path does not say of which type the step is.
+        within = path[len(path) - path[::-1].index("steps") + 1 :]
+        tables: list[type[Settings]] = [*STEP_TYPES.values(), Rules]
+        for table in tables:
+            if not within or within[0] in table.model_fields:
+                yield from table.keys_at(within)

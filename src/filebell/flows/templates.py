@@ -36,7 +36,7 @@ class Template:
         if not is_literal and any("{{" in part or "{%" in part for part in own):
             from filebell.flows import sandbox
 
-            self._compiled = sandbox.Compiled(self.pieces)
+            self._compiled = sandbox.compiled(self.pieces)
         self.names = self._compiled.names if self._compiled else frozenset[str]()
         """The variables that it uses; `local` among them if it needs files on local disk."""
 

@@ -1,16 +1,24 @@
 """A listener's rules, checked."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, ByteSize, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, model_validator
 
 from filebell.model.errors import ConfigError
 from filebell.model.files import KINDS, is_plain_path
-from filebell.model.settings import AnyCase, Duration, OneOrMany, Settings, ZoneName
-from filebell.model.wildcards import LONGEST_PATTERN, Expression, parse_wildcard
+from filebell.model.settings import AnyCase, Duration, OneOrMany, Settings, Size, ZoneName
+from filebell.model.wildcards import (
+    LONGEST_PATTERN,
+    Expression,
+    Wildcard,
+    parse_wildcard,
+    within_limit,
+)
 
 MOST_PARTITIONS = 10_000
 MOST_PATTERNS = 1000
@@ -21,6 +29,16 @@ def _wildcard(text: str) -> str:
     text = text.lstrip() if text.endswith("\\ ") else text.strip()
     parse_wildcard(text)
     return text
+
+
+def _not_too_many(texts: object) -> object:
+    def wildcards() -> Iterator[Wildcard]:
+        for text in texts[:MOST_PATTERNS] if isinstance(texts, list | tuple) else ():
+            with suppress(ConfigError):  # Reported with its index.
+                yield from parse_wildcard(text) if isinstance(text, str) else ()
+
+    within_limit(wildcards())
+    return texts
 
 
 def _expression(text: str) -> str:
@@ -49,6 +67,7 @@ def _plain_path(text: str) -> str:
 Patterns = Annotated[
     tuple[Annotated[str, AfterValidator(_wildcard)], ...],
     Field(max_length=MOST_PATTERNS),
+    BeforeValidator(_not_too_many),
     OneOrMany,
 ]
 Regex = Annotated[str, AfterValidator(_expression)]
@@ -126,7 +145,7 @@ class Rules(SelectionRules):
     """All of a listener's rules. `stable_for` and `interval` default by store, so may be None."""
 
     stable_for: Duration | None = None
-    min_size: Annotated[ByteSize, Field(ge=0)] = ByteSize(0)
+    min_size: Size = ByteSize(0)
     min_age: Duration = 0.0
     checksum: bool = False
     delete_indicator: bool = False

@@ -1,10 +1,9 @@
 """Wildcards with captures, and regular expressions that cannot run for ever."""
 
 import logging
-import math
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 
 import regex
 
@@ -12,8 +11,9 @@ from filebell.model.errors import ConfigError
 
 LONGEST_PATTERN = 4096
 MOST_ALTERNATIVES = 1024
+LONGEST_SPELLED_OUT = 100_000
+LONGEST_UNROLLED = 250_000
 MATCH_TIMEOUT = 1.0
-_MOST_REPEATS = 100_000
 
 log = logging.getLogger("filebell")
 
@@ -22,6 +22,9 @@ _TOKEN = re.compile(
     r"|(?P<set>\[[!^]?+\]?+[^]/]*\])|(?P<capture>\{ *[^\W\d]\w* *\})|(?P<plain>.)",
     re.S,
 )
+# In verbose mode, spaces and comments may stand before a count and within it.
+_REPEAT = re.compile(r"([)\s]?)(?:\+|\{((?:[\d\s]|#.*)++)(,?))")
+_RECURSION = re.compile(r"\(\?(?:R|[+-]?\d|&|P[>&])")
 _FIXED = {"folders": "(?:.*/)?", "anything": ".*", "star": "[^/]*", "one": "[^/]"}
 
 Token = tuple[str, str]
@@ -32,10 +35,7 @@ class Expression:
     """A regular expression that must match a whole name or path."""
 
     def __init__(self, text: str, ignore_case: bool) -> None:
-        if len(text) > 16 * LONGEST_PATTERN:
-            raise ConfigError("the expression is too long")
-        if _spelled_out_repeats(text) > _MOST_REPEATS:
-            raise ConfigError("the expression has too many counted repeats")
+        _refuse_costly(text)
         try:
             self._compiled = regex.compile(text, regex.S | (regex.I if ignore_case else 0))
         except (regex.error, ValueError, KeyError, RecursionError) as error:
@@ -46,8 +46,9 @@ class Expression:
     def match(self, text: str, *, partial: bool = False) -> Captures | None:
         try:
             found = self._compiled.fullmatch(text, partial=partial, timeout=MATCH_TIMEOUT)
-        except TimeoutError:
-            log.warning("skipped %r: matching it took too long; simplify %r", text, self.text)
+        except (TimeoutError, MemoryError):
+            cause = f"matching it took too long; the limit is {MATCH_TIMEOUT:g}s"
+            log.warning("skipped %r: %s; simplify %r", text, cause, self.text)
             return None
         if found is None:
             return None
@@ -61,9 +62,16 @@ class Wildcard:
         self.text = "".join(text[-1] if kind == "escaped" else text for kind, text in tokens)
         self.has_folders = "/" in self.text
         self.prefix = "" if ignore_case else _literal_start(tokens)
-        self._whole = Expression(_translate(tokens), ignore_case)
-        self.capture_names = self._whole.capture_names
-        self._folders, self._is_open_ended = _folder_expressions(tokens, ignore_case)
+        self.capture_names = frozenset(x.strip("{ }") for kind, x in tokens if kind == "capture")
+        self._tokens, self._ignore_case = tokens, ignore_case
+
+    @cached_property
+    def _whole(self) -> Expression:
+        return Expression(_translate(self._tokens), self._ignore_case)
+
+    @cached_property
+    def _folders(self) -> tuple[list[Expression], bool]:
+        return _folder_expressions(self._tokens, self._ignore_case)
 
     def match(self, path: str) -> Captures | None:
         return self._whole.match(path if self.has_folders else path.rpartition("/")[2])
@@ -71,10 +79,10 @@ class Wildcard:
     def could_match_in(self, folder: str) -> bool:
         if not self.has_folders:
             return True
-        names = folder.split("/")
-        if len(names) > len(self._folders) and not self._is_open_ended:
+        names, (expressions, is_open_ended) = folder.split("/"), self._folders
+        if len(names) > len(expressions) and not is_open_ended:
             return False
-        pairs = zip(self._folders, names, strict=False)
+        pairs = zip(expressions, names, strict=False)
         return all(expression.match(name) is not None for expression, name in pairs)
 
 
@@ -87,9 +95,23 @@ def parse_wildcard(text: str, ignore_case: bool = False) -> tuple[Wildcard, ...]
     if text.startswith(("/", "./")):
         tokens = tokens[text.index("/") + 1 :]
     try:
-        return tuple(Wildcard(choice, ignore_case) for choice in _spell_out(tokens))
+        # With its braces as plain text it has every part of its alternatives, so one check does.
+        Expression(_translate(tokens), ignore_case)
+        return within_limit(Wildcard(choice, ignore_case) for choice in _spell_out(tokens))
     except ConfigError as error:
         raise ConfigError(f"{text!r}: {error}") from None
+
+
+def within_limit(wildcards: Iterable[Wildcard]) -> tuple[Wildcard, ...]:
+    kept, length = [], 0
+    for wildcard in wildcards:
+        kept.append(wildcard)
+        if (length := length + len(wildcard.text)) > LONGEST_SPELLED_OUT:
+            raise ConfigError(
+                f"too long with its braces spelled out; the limit is {LONGEST_SPELLED_OUT:,} "
+                "characters"
+            )
+    return tuple(kept)
 
 
 def match_any(wildcards: tuple[Wildcard, ...], path: str) -> Captures | None:
@@ -103,15 +125,26 @@ def escape_wildcard(name: str) -> str:
     return re.sub(r"[][{}*?\\,]|^ | $", r"\\\g<0>", name)
 
 
-def _spelled_out_repeats(expression: str) -> int:
-    """At most this many copies does the engine make of one part; nested counts multiply."""
-    repeats = re.findall(r"(\)?)\{([0-9]+)", expression)
-    of_groups = math.prod(int(count) or 1 for group, count in repeats if group)
-    return of_groups * max((int(count) for group, count in repeats if not group), default=1)
+def _refuse_costly(expression: str) -> None:
+    """The engine copies what is repeated. This takes every repeated group to hold all the rest."""
+    plain = re.sub(r"\\.", "x", expression, flags=re.S)
+    if _RECURSION.search(plain):
+        raise ConfigError("a regex cannot call itself or its groups; write the part out")
+    length, copies = float(len(plain)), 1.0
+    for after_group, digits, has_more in _REPEAT.findall(plain):
+        least = float(re.sub(r"#.*|\s", "", digits) or 1)
+        if after_group:
+            copies *= max(1, least + bool(has_more or not digits))
+        else:
+            length += least
+    if length * copies > LONGEST_UNROLLED:
+        raise ConfigError(
+            f"too long with its repeats spelled out; the limit is {LONGEST_UNROLLED:,} characters"
+        )
 
 
 def _spell_out(tokens: list[Token]) -> Iterator[list[Token]]:
-    pending, made = [tokens], 0
+    pending, made = [tokens], 1
     while pending:
         tokens = pending.pop()
         if ("plain", "{") not in tokens:
@@ -119,7 +152,7 @@ def _spell_out(tokens: list[Token]) -> Iterator[list[Token]]:
             continue
         start = tokens.index(("plain", "{"))
         choices, end = _choices(tokens, start)
-        if (made := made + len(choices)) > MOST_ALTERNATIVES:
+        if (made := made + len(choices) - 1) > MOST_ALTERNATIVES:
             raise ConfigError(f"more than {MOST_ALTERNATIVES} alternatives")
         pending += [tokens[:start] + choice + tokens[end:] for choice in reversed(choices)]
 

@@ -31,8 +31,9 @@ class ConnectionOptions(Settings):
 
     def refuse_unknown(self, scheme: str, known: Collection[str]) -> None:
         """Raise for a storage option that the connector does not take."""
-        for key in self.storage:
-            if key not in known:
-                choices = sorted({*known, *self._own_keys()})
-                advice = did_you_mean(key, choices) or f"; it takes {', '.join(choices)}"
-                raise ConfigError(f"{scheme}:// has no option {key!r}{advice}")
+        choices, problems = sorted({*known, *self._own_keys()}), []
+        for key in (key for key in self.storage if key not in known):
+            advice = did_you_mean(key, choices) or f"; it takes {', '.join(choices)}"
+            problems.append(f"{scheme}:// has no option {key!r}{advice}")
+        if problems:
+            raise ConfigError("\n".join(problems))

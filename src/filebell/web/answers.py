@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from filebell.model import errors
 from filebell.model.secrets import redact
+from filebell.model.settings import plain_cause
 from filebell.service.operations import UnknownName
 from filebell.service.stored import Conflict, NotAllowed
 from filebell.state.event_pages import Pruned
@@ -83,7 +84,7 @@ async def explain(request: Request, error: Exception) -> Answer:
     return Answer({"detail": str(error), **more}, status)
 
 
-def _line(problem: dict[str, Any]) -> str:
+def _line(problem: Any) -> str:
     """Without the value, which may be a secret."""
     key = ".".join(map(str, problem["loc"][1:] or problem["loc"]))
-    return f"{key}: {problem['msg'].removeprefix('Input ')}"
+    return f"{key}: {plain_cause(problem)}"

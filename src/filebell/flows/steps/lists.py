@@ -45,6 +45,8 @@ def walk(steps: Iterable[tuple[str, Step]]) -> Iterator[tuple[str, Step]]:
 def with_names(steps: tuple[Step, ...]) -> tuple[Step, ...]:
     """A step without a name is called by its type: `run`, then `run_2`, and so on."""
     every = [step for _, step in walk(("", step) for step in steps)]
+    if len(every) > MOST_STEPS:
+        raise ConfigError(f"a flow has at most {MOST_STEPS:,} steps, those of timers included")
     taken: set[str] = set()
     for name in (step.name for step in every if step.name):
         if name in taken:

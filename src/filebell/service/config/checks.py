@@ -10,6 +10,7 @@ from filebell.alerts.addresses import channel_of
 from filebell.alerts.messages import NEEDS_SMTP
 from filebell.flows.checking import check_flow
 from filebell.flows.hot_folder.checking import HotFolders
+from filebell.flows.loops import copy_loops
 from filebell.flows.settings import FlowSettings
 from filebell.model.locations import Location
 from filebell.service.config.definitions import Config, ListenerDefinition
@@ -58,6 +59,16 @@ def check_flows(
         problems += check_flow(name, flow, base, connections, specs, has_smtp=has_smtp)
     hot_folders = HotFolders(flows, specs, connections, base)
     return problems + [f"flows.{name}.hot_folder{text}" for name, text in hot_folders.problems()]
+
+
+def warnings_about(config: Config) -> list[str]:
+    """What is allowed, and probably a mistake."""
+    return [
+        f"flows.{name}.{warning}"
+        for name, flow in config.flows.items()
+        for listener in filter(None, map(config.listeners.get, flow.listener))
+        for warning in copy_loops(flow, listener.spec, config.connections, config.base)
+    ]
 
 
 def checked(config: Config) -> Config:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from filebell.alerts.addresses import Addresses
@@ -17,6 +17,7 @@ from filebell.model.schedules import Expect, Schedule, Span
 from filebell.model.settings import Duration, Settings, Words, did_you_mean
 from filebell.service.config.http import HttpSettings
 from filebell.service.config.problems import Problems
+from filebell.service.config.salvage import salvage
 from filebell.state.definitions import Definition
 
 _FILE_OPTIONS = ("key_filename", "known_hosts", "ca_file", "ssh_config")
@@ -82,32 +83,60 @@ def define_listener(
     name: str, table: Mapping[str, Any], base: str, connections: Mapping[str, Location]
 ) -> ListenerDefinition:
     """`table` has the file's keys, `url` too. Raises one `ConfigError` with all its problems."""
-    where, problems = f"listeners.{name}", Problems()
+    problems = Problems()
+    listener = read_listener(name, table, base, connections, problems)
+    problems.raise_any()
+    return listener
+
+
+def read_listener(
+    name: str,
+    table: Mapping[str, Any],
+    base: str,
+    connections: Mapping[str, Location],
+    problems: Problems,
+) -> ListenerDefinition:
+    """As much of it as is sound."""
+    where = f"listeners.{name}"
     known = {"url", "options", *Rules.model_fields, *ListenerSettings.model_fields}
     problems.extend(unknown_keys(table, known, where))
-    location = Location("s3", "")  # Stands in for a bad one, so that the rules are still checked.
     with problems.at(where):
         _check_name(name)
+    written = only(table, Rules.model_fields)
+    spec = ListenerSpec(name, parse_location("/"), salvage(Rules, written, where, problems))
     with problems.at():
         location = _locate(table.get("url"), table.get("options", {}), base, connections, where)
-    with problems.at():
-        spec = ListenerSpec.parse(location, only(table, Rules.model_fields), name, where)
-        with problems.at(where):
-            spec.selection(0)  # What cannot be compiled must not wait for the first scan.
-    with problems.at():
-        settings = ListenerSettings.parse(only(table, ListenerSettings.model_fields), where)
-    problems.raise_any()
-    return ListenerDefinition(spec, settings)
+        spec = replace(spec, location=location)
+        try:
+            spec = ListenerSpec.parse(
+                location, only(written, spec.rules.model_fields_set), name, where
+            )
+        except ConfigError as error:
+            key = "" if str(error).startswith(where) else f"{where}.url: "
+            raise ConfigError(f"{key}{error}") from None
+    with problems.at(where):
+        spec.selection(0)  # What cannot be compiled must not wait for the first scan.
+    own = only(table, ListenerSettings.model_fields)
+    return ListenerDefinition(spec, salvage(ListenerSettings, own, where, problems))
 
 
 def define_flow(name: str, table: Mapping[str, Any]) -> FlowSettings:
     problems = Problems()
+    flow = read_flow(name, table, problems)
+    problems.raise_any()
+    return flow
+
+
+def read_flow(name: str, table: Mapping[str, Any], problems: Problems) -> FlowSettings:
+    """As much of it as is sound."""
     with problems.at(f"flows.{name}"):
         _check_name(name)
-    with problems.at():
-        settings = FlowSettings.parse(table, f"flows.{name}")
-    problems.raise_any()
-    return settings
+    flow = salvage(FlowSettings, table, f"flows.{name}", problems)
+    params = table.get("params", {})
+    if isinstance(params, Mapping) and len(params) == len(flow.params):
+        return flow
+    # A location may need the parameter that is left out.
+    return flow.model_copy(update={"steps": (), "hot_folder": None})
 
 
 def define_connection(name: str, table: Mapping[str, Any], base: str) -> Location:
@@ -123,12 +152,10 @@ def define_connection(name: str, table: Mapping[str, Any], base: str) -> Locatio
     return _locate(table.get("url"), options, base, {}, where)
 
 
-def unknown_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> list[str]:
-    return [
-        f"{where}.{key}: unknown key{did_you_mean(key, known)}".removeprefix(".")
-        for key in table
-        if key not in known
-    ]
+def unknown_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> Iterator[str]:
+    for key in table:
+        if key not in known:
+            yield f"{where}.{key}: unknown key{did_you_mean(key, known)}".removeprefix(".")
 
 
 def only(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads the file as TOML, within limits."""
 
+import re
 import tomllib
 from typing import Any
 
@@ -7,8 +8,11 @@ from filebell.model.errors import ConfigError
 
 LARGEST_FILE = 4 * 1024 * 1024
 DEEPEST_NESTING = 32
-# The parser's cost grows with the square of a dotted key's length.
 LONGEST_LINE = 16 * 1024
+
+# Found before parsing, whose cost grows with the square of a dotted key's length.
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\])*+"|'[^']*+')[ \t]*+"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST_NESTING}}}")
 
 
 def read_text(path: str, largest: int) -> str:
@@ -30,6 +34,8 @@ def read_document(path: str) -> dict[str, Any]:
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > LONGEST_LINE:
             raise ConfigError(f"{path}: line {number} has over {LONGEST_LINE:,} characters")
+        if line.count(".") >= DEEPEST_NESTING and _DEEP_KEY.search(line):
+            raise too_deep
     try:
         document = tomllib.loads(text)
     except ValueError as error:

@@ -1,9 +1,10 @@
 """Turns a config file into a `Config`, or into the list of all that is wrong with it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from filebell.model.errors import ConfigError
 from filebell.service.config.checks import (
@@ -17,18 +18,19 @@ from filebell.service.config.definitions import (
     Config,
     ServiceSettings,
     define_connection,
-    define_flow,
     define_listener,
     from_base,
     only,
+    read_flow,
+    read_listener,
     unknown_keys,
 )
 from filebell.service.config.document import read_document
 from filebell.service.config.presets import Presets
-from filebell.service.config.problems import Problems
+from filebell.service.config.problems import InvalidConfig, Problems
+from filebell.service.config.salvage import salvage
 from filebell.service.config.variables import Expansion
 
-T = TypeVar("T")
 Tables = dict[str, dict[str, Any]]
 
 _SECTIONS = ("connections", "listeners", "flows")
@@ -42,7 +44,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
     problems, found = Problems(), Problems()
     expansion = Expansion(os.path.dirname(path), problems)
     document = expansion.expand(_with_presets(read_document(path), problems))
-    config = _build(path, document, found)
+    with suppress(InvalidConfig):  # Too many problems, which `found` has.
+        config = _build(path, document, found)
     problems.extend(expansion.discreet(x) for x in found.lines if not expansion.is_consequence(x))
     problems.raise_any()
     return completed(config)
@@ -76,46 +79,37 @@ def _build(path: str, document: dict[str, Any], problems: Problems) -> Config:
     base, has_smtp = config.base, "smtp" in document
     problems.extend(check_addresses(config.alert, "alert", has_smtp=has_smtp))
 
-    connections = _each(
-        document["connections"], lambda name, x: define_connection(name, x, base), problems
-    )
+    connections = {}
+    for name, table in document["connections"].items():
+        with problems.at():
+            connections[name] = define_connection(name, table, base)
     for name, location in connections.items():
         problems.extend(check_options(location, f"connections.{name}"))
     # Stand-ins for those that are broken, so that what names them is not blamed as well.
     usable = {name: define_connection("_", {"url": "."}, base) for name in document["connections"]}
     usable |= connections
 
-    listeners = _each(
-        document["listeners"], lambda name, x: define_listener(name, x, base, usable), problems
-    )
-    for listener in listeners.values():
-        problems.extend(check_listener(listener, usable, has_smtp=has_smtp))
-    stand_in = define_listener("_", {"url": "."}, base, {})
-    named = dict.fromkeys(document["listeners"], stand_in) | listeners
+    listeners, stand_in = {}, define_listener("_", {"url": "."}, base, {})
+    named = dict.fromkeys(document["listeners"], stand_in)
+    for name, table in document["listeners"].items():
+        before = len(problems.lines)
+        listeners[name] = read_listener(name, table, base, usable, problems)
+        if len(problems.lines) == before:
+            named[name] = listeners[name]
+        problems.extend(check_listener(listeners[name], usable, has_smtp=has_smtp))
 
-    flows = _each(document["flows"], define_flow, problems)
+    flows = {name: read_flow(name, table, problems) for name, table in document["flows"].items()}
     problems.extend(check_flows(flows, named, base, usable, has_smtp=has_smtp))
     return replace(config, connections=connections, listeners=listeners, flows=flows)
 
 
 def _service(path: str, document: dict[str, Any], problems: Problems) -> Config:
-    base, settings = os.path.dirname(path), ServiceSettings()
+    base = os.path.dirname(path)
     values = only(document, ServiceSettings.model_fields)
     if isinstance(smtp := values.get("smtp"), dict) and "ca_file" in smtp:
         values["smtp"] = smtp | {"ca_file": from_base(smtp["ca_file"], base)}
-    with problems.at():
-        settings = ServiceSettings.parse(values)
+    settings = salvage(ServiceSettings, values, "", problems)
     if not settings.state.strip():
         problems.add("state", "name a file, or drop the key")
     state = settings.state if "://" in settings.state else from_base(settings.state, base)
     return Config(path, base, **dict(settings.model_copy(update={"state": state})))
-
-
-def _each(
-    tables: Tables, define: Callable[[str, dict[str, Any]], T], problems: Problems
-) -> dict[str, T]:
-    defined = {}
-    for name, table in tables.items():
-        with problems.at():
-            defined[name] = define(name, table)
-    return defined

@@ -9,27 +9,30 @@ from filebell.service.config.problems import Problems
 # The keys of these tables are the user's own words.
 _DATA = frozenset({"params", "env", "headers", "members", "required", "optional"})
 _DEEPEST = 40
-_MOST_VALUES = 500_000
+MOST_ADDED = 8 * 1024 * 1024
 
 
 class Presets:
     def __init__(self, presets: Mapping[str, dict[str, Any]], problems: Problems) -> None:
         self._presets = presets
         self._problems = problems
-        self._values = 0
+        self._sizes = {name: len(repr(table)) for name, table in presets.items()}
+        self._added = 0
 
     def apply(self, value: Any, key: str, using: tuple[str, ...] = (), depth: int = 0) -> Any:
         """A table's own keys win, whole; of several presets, the later one does."""
-        self._values += bool(using)
-        if self._values > _MOST_VALUES or depth > _DEEPEST:
-            self._problems.add("presets", "they nest too deep or add too many values")
-            self._problems.raise_any()
+        if depth > _DEEPEST:
+            self._problems.give_up("presets", f"they nest more than {_DEEPEST} deep")
         if isinstance(value, list):
             return [self.apply(x, f"{key}[{i}]", using, depth + 1) for i, x in enumerate(value)]
         if not isinstance(value, dict):
             return value
         table: dict[str, Any] = {}
         for name in self._named(value.get("preset", []), f"{key}.preset", using):
+            self._added += self._sizes[name]
+            if self._added > MOST_ADDED:
+                cause = f"they add too much; the limit is {MOST_ADDED:,} characters"
+                self._problems.give_up("presets", cause)
             table |= self.apply(self._presets[name], f"presets.{name}", (*using, name), depth + 1)
         for name, item in value.items():
             if name in _DATA:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
 
 from filebell.model.errors import ConfigError
+from filebell.model.settings import MOST_PROBLEMS
 
 
 class InvalidConfig(ConfigError):
@@ -15,10 +17,17 @@ class Problems:
         self.lines: list[str] = []
 
     def add(self, key: str, cause: str) -> None:
-        self.lines.append(f"{key}: {cause}")
+        self.extend([f"{key}: {cause}"])
 
     def extend(self, lines: Iterable[str]) -> None:
-        self.lines += lines
+        for line in lines:
+            if len(self.lines) >= MOST_PROBLEMS:
+                self.give_up("and more", f"only the first {MOST_PROBLEMS:,} problems are shown")
+            self.lines.append(line)
+
+    def give_up(self, key: str, cause: str) -> NoReturn:
+        self.lines.append(f"{key}: {cause}")
+        raise InvalidConfig("\n".join(dict.fromkeys(self.lines)))
 
     @contextmanager
     def at(self, key: str = "") -> Iterator[None]:
@@ -26,7 +35,7 @@ class Problems:
         try:
             yield
         except ConfigError as error:
-            self.lines += (f"{key}: {line}" if key else line for line in str(error).split("\n"))
+            self.extend(f"{key}: {x}" if key else x for x in str(error).split("\n"))
 
     def raise_any(self) -> None:
         if self.lines:

@@ -12,6 +12,7 @@ from filebell.service.config.document import read_text
 from filebell.service.config.problems import Problems
 
 LARGEST_SECRET_FILE = 1024 * 1024
+MOST_INSERTED = 16 * 1024 * 1024
 
 _REFERENCE = re.compile(r"(\$\$\{|\$\{[^}]*\}?)")
 _VARIABLE = re.compile(r"\$\{\s*([A-Za-z_]\w*)\s*(?::-((?:(?!\$\{)[^}])*))?\}")
@@ -24,6 +25,7 @@ class Expansion:
     def __init__(self, base: str, problems: Problems) -> None:
         self._base = base
         self._problems = problems
+        self._inserted = 0
         self._failed: set[str] = set()
         self._expanded: dict[str, Expanded] = {}
 
@@ -40,6 +42,8 @@ class Expansion:
         with self._problems.at(key):
             self._expanded[key] = Expanded(self._pieces(value))
             return self._expanded[key]
+        if self._inserted > MOST_INSERTED:
+            self._problems.raise_any()
         self._failed.add(key)
         return value
 
@@ -82,5 +86,8 @@ class Expansion:
             raise ConfigError(
                 "write ${NAME}, ${NAME:-DEFAULT} or ${file:PATH}, or $${ for a literal ${"
             )
+        self._inserted += len(value)
+        if self._inserted > MOST_INSERTED:
+            raise ConfigError(f"variables add too much; the limit is {MOST_INSERTED:,} characters")
         keep_secret(value, written)
         return value
