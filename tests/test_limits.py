@@ -124,10 +124,10 @@ def test_what_a_step_prints_or_returns(tmp_path):
     (tmp_path / "handlers.py").write_text("def big(job): return 'a' * 2_000_000")
     config = flow("loud", f'{{ run = ["head", "-c", "{2 * MEMORY}", "/dev/zero"] }}')
     config += flow("big", '{ call = "handlers:big" }')
-    done = capped(tmp_path, LISTENER + config, "run", "--once", "--json", status=1)
+    done = capped(tmp_path, LISTENER + config, "run", "--once", "--json", status=0)
     jobs = {job["flow"]: job for job in objects(done)}
     assert 64 * 1024 <= len(jobs["loud"]["steps"][0]["result"]["stdout"]) < 65 * 1024
-    assert "1,048,576" in jobs["big"]["error"]
+    assert "1,048,576" in jobs["big"]["steps"][0]["result"]
 
 
 def test_a_slow_regex_and_a_deep_folder_hold_up_no_other_file(tmp_path):

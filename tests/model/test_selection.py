@@ -107,7 +107,7 @@ def test_listing_less_never_hides_a_match(seed):
         ({"pattern": "{a,b"}, "never closed"),
         ({"pattern": "[z-a]"}, "not a valid pattern"),
         ({"pattern": "{a,b}" * 30}, "alternatives"),
-        ({"pattern": "a" * 5000}, "4096"),
+        ({"pattern": "a" * 5000}, "4,096"),
         ({"regex": "("}, "regex: not a valid"),
         ({"regex": "(" * 2000 + ")" * 2000}, "regex: not a valid"),
         ({"regex": "(a{9999}){9999}"}, "repeats"),
@@ -121,7 +121,7 @@ def test_listing_less_never_hides_a_match(seed):
         ({"stabel_for": 1}, "did you mean 'stable_for'"),
         ({"interval": 0}, "interval"),
         ({"min_size": -1}, "min_size"),
-        ({"partitions": {"format": "%H%M", "back": "30d"}}, "10000 folders"),
+        ({"partitions": {"format": "%H%M", "back": "30d"}}, "10,000 folders"),
         ({"partitions": {"timezone": "Europe/Berln"}}, "Europe/Berlin"),
     ],
 )

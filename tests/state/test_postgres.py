@@ -89,7 +89,7 @@ async def test_a_path_too_long_for_an_index_is_skipped_with_a_warning(database, 
         flow = await shop.flow(nothing)
         await shop.drop(longest, f"x/{too_long}")
         assert [job.file.path for job in await flow.run_due()] == [longest]
-    assert "paths of up to 2000 bytes" in caplog.text
+    assert "paths of up to 2,000 bytes" in caplog.text
 
 
 async def test_a_node_that_wakes_up_late_changes_nothing(database, other, state_address, tmp_path):

@@ -52,7 +52,7 @@ async def test_a_bad_definition_is_explained_and_changes_nothing(tmp_path):
         for path, body, explanation in [
             ("listeners/inbox", {"url": "in", "patern": "*"}, "did you mean 'pattern'"),
             ("listeners/inbox", {"url": "in", "interval": "often"}, "listeners.inbox.interval"),
-            ("listeners/inbox", {"url": "in", "indicator": "x" * 5000}, "4096 characters"),
+            ("listeners/inbox", {"url": "in", "indicator": "x" * 5000}, "4,096 characters"),
             ("listeners/inbox", {}, "url: this key is required"),
             ("listeners/inbox", [], "dictionary"),
             ("listeners/a b", INBOX, "a name is"),

@@ -39,7 +39,7 @@ def check_address(address: str) -> str:
     """The address without stray spaces; `ConfigError` if nothing can be sent there."""
     address = address.strip()
     if len(address) > LONGEST_ADDRESS or not address.isprintable():
-        raise ConfigError(f"an address is one line of at most {LONGEST_ADDRESS} characters")
+        raise ConfigError(f"an address is one line of at most {LONGEST_ADDRESS:,} characters")
     if MAILBOX.fullmatch(address):
         raise ConfigError(f"a mail address starts with mailto:; write mailto:{address}")
     checks = {"mail": _check_mail, "webhook": _check_webhook, "apprise": _check_apprise}

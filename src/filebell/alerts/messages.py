@@ -12,6 +12,7 @@ from filebell.alerts.addresses import NotSent, channel_of, check_address, label,
 from filebell.alerts.mail import Smtp, send_mail
 from filebell.model.errors import ConfigError, Error, describe
 from filebell.model.secrets import MASK, redact
+from filebell.model.text import printable
 
 if TYPE_CHECKING:
     import ssl
@@ -37,18 +38,13 @@ async def send_message(
     address = await anyio.to_thread.run_sync(check_address, address, abandon_on_cancel=True)
     if channel_of(address) == "mail" and smtp is None:
         raise ConfigError(NEEDS_SMTP)
-    subject = one_line(" ".join(redact(subject).split()))[:LONGEST_SUBJECT]
+    subject = printable(" ".join(redact(subject).split()))[:LONGEST_SUBJECT]
     text = redact(message).encode(errors="backslashreplace").decode()
     try:
         await _send(address, subject, text, smtp, details or {})
     except Exception as error:
         cause = "no answer in time" if isinstance(error, TimeoutError) else describe(error)
         raise NotSent(f"cannot send to {label(address)}: {cause.replace(address, MASK)}") from None
-
-
-def one_line(text: str) -> str:
-    """With line breaks, other control characters and stray bytes written as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 async def _send(

@@ -1,6 +1,5 @@
 """Sends stored alerts until they get through."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 
@@ -12,6 +11,7 @@ from filebell.alerts.messages import send_message
 from filebell.alerts.wording import letter
 from filebell.model.clock import Wakeup, backoff
 from filebell.model.errors import ConfigError, StateUnavailable, ungrouped
+from filebell.model.log import log
 from filebell.state import alerts, deliveries, nodes
 from filebell.state.database import Database
 from filebell.state.deliveries import News, Recipient
@@ -24,8 +24,6 @@ _LARGEST_DIGEST = 2000
 
 AddressesFor = Callable[[str], Sequence[str] | None]
 """Who hears of a listener or flow. None leaves its alerts to a process that knows it."""
-
-log = logging.getLogger("filebell")
 
 
 class AlertSender:

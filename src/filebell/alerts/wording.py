@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from filebell.alerts.messages import one_line
+from filebell.model.text import printable
 from filebell.model.times import format_time
 from filebell.state.deliveries import RAISED, News
 
@@ -37,7 +37,7 @@ def _digest(news: Sequence[News]) -> Letter:
     summary = "alerts: " + ", ".join(f"{count} {what}" for count, what in counts if count)
     groups = Counter(map(_heading, news)).most_common(MOST_LISTED)
     lines = [f"{count} x {heading}" for heading, count in groups]
-    lines += ["", *(one_line(_line(item))[:_LONGEST_LINE] for item in news[:MOST_LISTED])]
+    lines += ["", *(printable(_line(item))[:_LONGEST_LINE] for item in news[:MOST_LISTED])]
     if len(news) > MOST_LISTED:
         lines.append(f"and {len(news) - MOST_LISTED} more; `filebell alerts` lists them all")
     details = {"kind": "digest", "count": len(news), "alerts": [*map(_json, news[:MOST_LISTED])]}

@@ -5,8 +5,9 @@ import os
 import click
 
 from filebell.cli.options import DEFAULT_CONFIG, config_option, json_option
-from filebell.cli.output import FAILED, USAGE, print_json, print_lines, printable, say, styled
+from filebell.cli.output import FAILED, USAGE, print_json, print_lines, say, styled
 from filebell.model.errors import ConfigError
+from filebell.model.text import printable
 
 
 @click.command()

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 
 from filebell.cli.listings import print_events
-from filebell.cli.output import FAILED, printable, say
+from filebell.cli.output import FAILED, say
 from filebell.cli.running import on_signal, progress
+from filebell.model.text import printable
 from filebell.service.watching import Watch
 
 if TYPE_CHECKING:

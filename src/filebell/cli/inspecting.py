@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from filebell.cli.output import print_json, print_lines, printable
+from filebell.cli.output import print_json, print_lines
 from filebell.cli.session import moment, operate, state_options
+from filebell.model.text import printable
 
 if TYPE_CHECKING:
     from filebell.service.operations import Operations

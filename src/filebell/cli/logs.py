@@ -6,8 +6,10 @@ import re
 import sys
 import time
 
-from filebell.cli.output import printable, styled
+from filebell.cli.output import styled
+from filebell.model.log import log
 from filebell.model.secrets import redact
+from filebell.model.text import printable
 from filebell.model.times import format_time
 
 _COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
@@ -47,9 +49,8 @@ class _Stderr(logging.Handler):
 def log_to_stderr(level: str = "info", *, as_json: bool = False, with_time: bool = False) -> None:
     logging.raiseExceptions = False
     handler = _Stderr(as_json, with_time)
-    logger = logging.getLogger("filebell")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(level.upper())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(level.upper())
     # What the SDKs log, we raise in our own words; users' handlers are heard.
     handler.addFilter(lambda record: not _LIBRARIES.match(record.name))
     logging.getLogger().handlers = [handler]

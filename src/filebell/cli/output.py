@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
@@ -11,16 +10,9 @@ import click
 
 from filebell.model.errors import Error
 from filebell.model.secrets import redact
+from filebell.model.text import printable
 
 FAILED, USAGE, TIMED_OUT, INTERRUPTED = 1, 2, 124, 130
-
-# Control characters, raw bytes, and the marks that make a terminal reverse its text.
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Text from outside, on one line and unable to steer a terminal."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def styled(text: str, colour: str | None, stream: IO[str] | None = None) -> str:

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from filebell.cli.output import print_json, print_lines, printable, styled
+from filebell.cli.output import print_json, print_lines, styled
 from filebell.cli.tables import print_table, shown_time
+from filebell.model.text import printable
 
 Json = Mapping[str, Any]
 

@@ -1,6 +1,5 @@
 """`filebell run`."""
 
-import logging
 import signal
 import sys
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ import click
 
 from filebell.cli.options import DEFAULT_CONFIG, config_option
 from filebell.cli.output import FAILED
+from filebell.model.log import log
 
 if TYPE_CHECKING:
     from filebell.flows.job import Job
@@ -68,7 +68,7 @@ def run_service(
     )
     app = App.from_config(config or DEFAULT_CONFIG)
     for warning in warnings_about(app.config):
-        logging.getLogger("filebell").warning("%s", warning)
+        log.warning("%s", warning)
     if not (once or dry_run):
         run(lambda: app.run(node_labels=labels, max_jobs=max_jobs))
         return 0

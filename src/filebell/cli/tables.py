@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from filebell.cli.listings import human_time
-from filebell.cli.output import print_lines, printable, styled
+from filebell.cli.output import print_lines, styled
+from filebell.model.text import printable
 
 _COLOURS = {
     "green": ("ok", "running", "succeeded", "resolved"),

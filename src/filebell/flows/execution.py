@@ -21,13 +21,12 @@ from filebell.flows.verifying import verify
 from filebell.model.errors import describe
 from filebell.model.jobs import FAILURE, MEMBERS, OVERDUE, JobFile, JobRecord, Status, StepStatus
 from filebell.model.locations import Location
+from filebell.model.log import log
 from filebell.model.times import format_duration
 from filebell.state import alerts, hot_folders, listeners
 from filebell.state.job_control import CANCELLED
 from filebell.state.job_queue import Bulk, Report
 from filebell.state.sql import Txn
-
-log = logging.getLogger("filebell")
 
 Operation = Callable[[Txn], object]
 

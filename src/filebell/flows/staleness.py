@@ -1,6 +1,5 @@
 """Finds out whether a failure means that a job's files have changed."""
 
-import logging
 from contextlib import suppress
 
 from filebell.flows.endings import Stale, outage
@@ -10,14 +9,13 @@ from filebell.flows.workspace import require_version
 from filebell.listening.survey import Survey
 from filebell.model.errors import Changed, Missing, StoreError, Unavailable, describe
 from filebell.model.jobs import JobFile
+from filebell.model.log import log
 from filebell.sources.connections import connect
 from filebell.sources.connector import Traits
 from filebell.state import snapshots
 
 # Gives a pause of some seconds, where no count is kept.
 _SOME_OUTAGES = 4
-
-log = logging.getLogger("filebell")
 
 
 async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> None:

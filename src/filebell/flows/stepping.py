@@ -1,6 +1,5 @@
 """Runs a job's steps, and decides what each failure means."""
 
-import logging
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint
 from filebell.model.clock import backoff
 from filebell.model.errors import Error, StoreError, describe, ungrouped
 from filebell.model.jobs import OUTSIDE_WORK, StepRecord
+from filebell.model.log import log
 from filebell.model.times import format_duration
 
 if TYPE_CHECKING:
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 LONGEST_ERROR = 4000
 _TRIES_TO_ABANDON = 6
-
-
-log = logging.getLogger("filebell")
 
 
 class Stepper:

@@ -26,7 +26,7 @@ class Template:
 
     def __init__(self, text: str, *, is_literal: bool = False) -> None:
         if len(text) > LONGEST_TEMPLATE:
-            raise ConfigError(f"a template has at most {LONGEST_TEMPLATE} characters")
+            raise ConfigError(f"a template has at most {LONGEST_TEMPLATE:,} characters")
         self.text = "".join(text)
         self.pieces = text.pieces if isinstance(text, Expanded) else (Piece(text),)
         self._compiled: Compiled | None = None

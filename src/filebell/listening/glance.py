@@ -1,6 +1,5 @@
 """What the rules match right now, with no state: for `ls`, and for a `wait` that need not wait."""
 
-import logging
 import os
 import secrets
 import time
@@ -13,13 +12,12 @@ from filebell.listening.spec import ListenerSpec
 from filebell.listening.survey import Survey
 from filebell.model.errors import StoreError
 from filebell.model.files import EventInfo, FileInfo, Stamp
+from filebell.model.log import log
 from filebell.model.times import to_datetime
 from filebell.sources.connections import connect
 from filebell.sources.connector import Connector
 from filebell.sources.handles import Event
 from filebell.sources.listing import Files, Listing
-
-log = logging.getLogger("filebell")
 
 
 async def list_matches(spec: ListenerSpec, found: Callable[[list[FileInfo]], None]) -> None:

@@ -1,20 +1,18 @@
 """Records how a listener's scans go, and tells people when that changes."""
 
-import logging
 import math
 from dataclasses import dataclass, field
 from itertools import islice
 
 from filebell.listening.scan import Scan
 from filebell.model.errors import describe
+from filebell.model.log import log
 from filebell.model.times import format_duration
 from filebell.state import alerts, listeners
 from filebell.state.database import Database
 from filebell.state.sql import Txn
 
 _MOST_UNREADABLE = 100
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(slots=True)

@@ -1,6 +1,5 @@
 """Writes what a listener has observed into its snapshot. Each method is one transaction."""
 
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,6 +8,7 @@ from filebell.listening.deciding import Baseline, Conditions, Look
 from filebell.listening.edits import Edits
 from filebell.model.entries import LOOSE, Entry
 from filebell.model.files import Stamp
+from filebell.model.log import log
 from filebell.model.selection import Selection
 from filebell.sources.listing import Files
 from filebell.state import entries, listeners, snapshots, takings
@@ -18,8 +18,6 @@ BATCH = 2000
 
 # A hint can come between a file's creation and its first write.
 _EMPTY_FILE_GRACE = 0.25
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +156,7 @@ class Ledger:
 
     def _fits(self, txn: Txn, path: str) -> bool:
         if not (fits := entries.fits(txn, path)):
-            limit = f"PostgreSQL holds paths of up to {entries.LONGEST_SHARED_PATH} bytes"
+            limit = f"PostgreSQL holds paths of up to {entries.LONGEST_SHARED_PATH:,} bytes"
             log.warning("%s: skipping %r…: %s; shorten it", self.listener, path[:100], limit)
         return fits
 

@@ -1,6 +1,5 @@
 """The loop around a scanner: when to scan, when to look, and what to do about failure."""
 
-import logging
 import math
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +14,7 @@ from filebell.listening.spec import ListenerSpec
 from filebell.listening.survey import Survey
 from filebell.model.clock import Wakeup, backoff
 from filebell.model.errors import Busy, StateError, StateUnavailable, describe, ungrouped
+from filebell.model.log import log
 from filebell.sources.connections import connect
 from filebell.sources.connector import Connector, Traits
 from filebell.sources.listing import Files
@@ -25,7 +25,6 @@ _MOST_HINTS = 10_000
 _HINTS_START_WITHIN = 2.0
 _LONGEST_PATROL = 600.0
 
-log = logging.getLogger("filebell")
 
 Stop = Literal["met", "asked"]
 

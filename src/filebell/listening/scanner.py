@@ -1,6 +1,5 @@
 """What a listener can do, without saying when: scan everything, or look at some paths."""
 
-import logging
 import math
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from filebell.listening.survey import Survey
 from filebell.model.entries import Entry
 from filebell.model.errors import Changed, Missing, StoreError
 from filebell.model.files import Stamp
+from filebell.model.log import log
 from filebell.state import entries, listeners, snapshots
 from filebell.state.database import Database
 from filebell.state.sql import Txn
@@ -24,8 +24,6 @@ T = TypeVar("T")
 _FEWEST_STATS = 64
 _CLOCK_JUMP = 1.0
 _LATE_BASELINE = 5.0
-
-log = logging.getLogger("filebell")
 
 
 class Scanner:

@@ -1,7 +1,6 @@
 """Looking at a source: whole, page by page, or at single paths. Nothing here is remembered."""
 
 import hashlib
-import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,7 @@ from filebell.listening.items import FolderItems
 from filebell.listening.spec import ListenerSpec
 from filebell.model.errors import Changed, Denied, Missing, ungrouped
 from filebell.model.files import UNFINISHED, Stamp, is_plain_path
+from filebell.model.log import log
 from filebell.model.selection import Selection
 from filebell.sources import fences
 from filebell.sources.connector import Connector, Traits
@@ -19,8 +19,6 @@ from filebell.sources.listing import ROOT_ANCHOR, Files, Listing, folder_pages, 
 
 _STATS_AT_ONCE = 16
 _MOST_WARNINGS = 1000
-
-log = logging.getLogger("filebell")
 
 
 class Survey:

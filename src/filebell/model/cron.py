@@ -26,7 +26,7 @@ _NICKNAMES = {
 
 def _expression(text: str) -> str:
     if len(text) > LONGEST_EXPRESSION:
-        raise ConfigError(f"a cron expression has at most {LONGEST_EXPRESSION} characters")
+        raise ConfigError(f"a cron expression has at most {LONGEST_EXPRESSION:,} characters")
     tidy = _NICKNAMES.get(text.strip().lower()) or " ".join(text.upper().split())
     try:
         next(CronSim(tidy, datetime(2000, 1, 1, tzinfo=UTC)))

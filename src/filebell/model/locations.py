@@ -102,7 +102,7 @@ def parse_location(
     written = os.fspath(text)
     if not written.strip() or "\0" in written or len(written) > LONGEST_LOCATION:
         raise ConfigError(
-            f"a location is a path or a URL of 1 to {LONGEST_LOCATION} characters, without NUL"
+            f"a location is a path or a URL of 1 to {LONGEST_LOCATION:,} characters, without NUL"
         )
     if not isinstance(options, Mapping | None):
         raise ConfigError("options: must be a table of keys and values")

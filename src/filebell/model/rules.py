@@ -43,7 +43,7 @@ def _not_too_many(texts: object) -> object:
 
 def _expression(text: str) -> str:
     if len(text) > LONGEST_PATTERN:
-        raise ConfigError(f"a regex has at most {LONGEST_PATTERN} characters")
+        raise ConfigError(f"a regex has at most {LONGEST_PATTERN:,} characters")
     return Expression(text, ignore_case=False).text
 
 
@@ -90,7 +90,7 @@ class Partitions(Settings):
         if "%" not in self.format or re.search("%[Ssf]", self.format):
             raise ConfigError("format must name a date, hour or minute, such as %Y/%m/%d")
         if self.back / self._step > MOST_PARTITIONS:
-            raise ConfigError(f"back covers more than {MOST_PARTITIONS} folders; shorten it")
+            raise ConfigError(f"back covers more than {MOST_PARTITIONS:,} folders; shorten it")
         if not is_plain_path(self._folder_at(0)):
             raise ConfigError("format must give a path below the source, such as %Y/%m/%d")
         return self

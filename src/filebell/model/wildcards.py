@@ -1,6 +1,5 @@
 """Wildcards with captures, and regular expressions that cannot run for ever."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -8,6 +7,7 @@ from functools import cached_property, lru_cache
 import regex
 
 from filebell.model.errors import ConfigError
+from filebell.model.log import log
 
 LONGEST_PATTERN = 4096
 MOST_ALTERNATIVES = 1024
@@ -15,7 +15,6 @@ LONGEST_SPELLED_OUT = 100_000
 LONGEST_UNROLLED = 250_000
 MATCH_TIMEOUT = 1.0
 
-log = logging.getLogger("filebell")
 
 _TOKEN = re.compile(
     r"(?P<escaped>\\.)|(?P<folders>(?<![^/])\*\*+/)|(?P<anything>\*\*+)|(?P<star>\*)|(?P<one>\?)"
@@ -90,7 +89,7 @@ class Wildcard:
 def parse_wildcard(text: str, ignore_case: bool = False) -> tuple[Wildcard, ...]:
     """The wildcards that this text stands for; a path matches if any of them does."""
     if not 0 < len(text) <= LONGEST_PATTERN:
-        raise ConfigError(f"a pattern has 1 to {LONGEST_PATTERN} characters")
+        raise ConfigError(f"a pattern has 1 to {LONGEST_PATTERN:,} characters")
     tokens = [(str(found.lastgroup), found[0]) for found in _TOKEN.finditer(text)]
     if text.startswith(("/", "./")):
         tokens = tokens[text.index("/") + 1 :]
@@ -153,7 +152,7 @@ def _spell_out(tokens: list[Token]) -> Iterator[list[Token]]:
         start = tokens.index(("plain", "{"))
         choices, end = _choices(tokens, start)
         if (made := made + len(choices) - 1) > MOST_ALTERNATIVES:
-            raise ConfigError(f"more than {MOST_ALTERNATIVES} alternatives")
+            raise ConfigError(f"more than {MOST_ALTERNATIVES:,} alternatives")
         pending += [tokens[:start] + choice + tokens[end:] for choice in reversed(choices)]
 
 

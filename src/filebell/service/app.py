@@ -1,6 +1,5 @@
 """`filebell.App`: the service, defined in Python."""
 
-import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -32,8 +31,6 @@ if TYPE_CHECKING:
     from filebell.web.server import Server
 
 F = TypeVar("F", bound=Callable[[Job], Any])
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(frozen=True, slots=True)

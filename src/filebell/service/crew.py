@@ -1,6 +1,5 @@
 """Named tasks that follow a changing definition: only what has changed is restarted."""
 
-import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -11,8 +10,7 @@ from anyio.abc import TaskGroup
 
 from filebell.model.clock import Clock, backoff
 from filebell.model.errors import StateError, StateUnavailable, describe
-
-log = logging.getLogger("filebell")
+from filebell.model.log import log
 
 
 class Member(Protocol):

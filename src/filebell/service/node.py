@@ -1,6 +1,5 @@
 """This process as a node of a state: what its listeners share, whoever runs them."""
 
-import logging
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 
@@ -11,13 +10,12 @@ from filebell.listening.patrol import Patrol
 from filebell.listening.spec import ListenerSpec
 from filebell.model.clock import Clock
 from filebell.model.errors import ungrouped
+from filebell.model.log import log
 from filebell.state import listeners, nodes, takings
 from filebell.state.backend import LAPSED_TOPIC
 from filebell.state.database import Database, StateAddress, open_state
 
 _REAP_INTERVAL = 0.5
-
-log = logging.getLogger("filebell")
 
 
 class Node:

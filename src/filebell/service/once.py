@@ -1,6 +1,5 @@
 """`run --once` and `run --dry-run`: one scan of each listener, and the work that is then due."""
 
-import logging
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from filebell.listening import baselines
 from filebell.listening.standing import standing
 from filebell.model.clock import Clock
 from filebell.model.errors import ConfigError, NoState, StateError, describe, ungrouped
+from filebell.model.log import log
 from filebell.service import housekeeping, parts
 from filebell.service.config import Config, ListenerDefinition
 from filebell.service.node import Node, open_node
@@ -24,8 +24,6 @@ from filebell.state import jobs, listeners
 from filebell.state.copying import copy_state
 
 _PAGE = 500
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(slots=True)

@@ -1,6 +1,5 @@
 """A running service: its listeners, flows, deadlines and alerts, following a config."""
 
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,8 +28,6 @@ from filebell.state.sql import Txn
 _READY_WITHIN = 10.0
 _LAST_ALERTS_WITHIN = 2.0
 _WITHDRAW_WITHIN = 0.3
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(frozen=True, slots=True)

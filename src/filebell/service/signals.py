@@ -1,6 +1,5 @@
 """A service that is its process's main job: signals, and systemd."""
 
-import logging
 import signal
 import threading
 from collections.abc import Awaitable, Callable
@@ -9,10 +8,9 @@ from contextlib import AbstractAsyncContextManager, suppress
 import anyio
 
 from filebell.model.errors import Error, StateUnavailable, ungrouped
+from filebell.model.log import log
 from filebell.service import systemd
 from filebell.service.service import Service
-
-log = logging.getLogger("filebell")
 
 
 async def serve_until_stopped(

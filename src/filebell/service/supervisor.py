@@ -1,6 +1,5 @@
 """Runs one of a service's listeners whenever it should run, and stands by while another does."""
 
-import logging
 import math
 from contextlib import AsyncExitStack, suppress
 
@@ -11,6 +10,7 @@ from filebell.listening.listener import Listener
 from filebell.listening.standing import Standing, standing
 from filebell.model.clock import Wakeup
 from filebell.model.errors import Busy, StateError, describe, ungrouped
+from filebell.model.log import log
 from filebell.service.config import ListenerDefinition
 from filebell.service.node import Node
 from filebell.state import listeners, nodes
@@ -18,8 +18,6 @@ from filebell.state.backend import LAPSED_TOPIC
 from filebell.state.sql import Txn
 
 _STAND_BY = 60.0
-
-log = logging.getLogger("filebell")
 
 
 class Supervisor:

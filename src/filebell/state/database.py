@@ -1,7 +1,6 @@
 """The state, as the event loop uses it."""
 
 import asyncio
-import logging
 import os
 import re
 from collections import defaultdict
@@ -13,6 +12,7 @@ import anyio
 
 from filebell.model.clock import Clock, Wakeup
 from filebell.model.errors import ConfigError, StateUnavailable
+from filebell.model.log import log
 from filebell.state.backend import EVERY_TOPIC, LAPSED_TOPIC, Backend, Lease
 from filebell.state.sql import Txn
 from filebell.state.sqlite import SqliteBackend
@@ -25,8 +25,6 @@ StateAddress = str | os.PathLike[str] | None
 
 _POSTGRES = re.compile(r"\s*postgres(ql)?(\+psycopg)?://", re.IGNORECASE)
 _OUTAGE_PAUSE = 0.5
-
-log = logging.getLogger("filebell")
 
 
 class Database:

@@ -1,7 +1,6 @@
 """What every request must pass before a route sees it, and the headers of every answer."""
 
 import ipaddress
-import logging
 from collections.abc import Callable
 
 import anyio
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from filebell.model.errors import describe, ungrouped
+from filebell.model.log import log
 from filebell.service.config import HttpSettings
 from filebell.web.answers import refusal
 from filebell.web.bodies import read_body
@@ -30,8 +30,6 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
-
-log = logging.getLogger("filebell")
 
 
 class Gate:

@@ -1,7 +1,6 @@
 """Serves HTTP beside a service, on its event loop."""
 
 import asyncio
-import logging
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -12,6 +11,7 @@ import anyio
 import uvicorn
 
 from filebell.model.errors import Error
+from filebell.model.log import log
 from filebell.service.config import Config, HttpSettings
 from filebell.service.service import Service
 from filebell.web.application import make_application
@@ -20,8 +20,6 @@ from filebell.web.gate import Gate
 from filebell.web.tokens import Tokens
 
 _PARTING = 0.5
-
-log = logging.getLogger("filebell")
 
 
 class Server:

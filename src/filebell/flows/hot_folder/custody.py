@@ -1,6 +1,5 @@
 """A hot folder, as the flow engine sees it."""
 
-import logging
 import math
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from filebell.flows.hot_folder.taking import take
 from filebell.model.clock import backoff
 from filebell.model.errors import StateUnavailable, StoreError, Unavailable
 from filebell.model.jobs import JobRecord
+from filebell.model.log import log
 from filebell.state import hot_folders, takings
 from filebell.state.sql import Txn
 
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 _STRAYS_INTERVAL = 600.0
 _AFTER_TROUBLE = 10.0
 _LONGEST_PURGE_PAUSE = 60.0
-
-log = logging.getLogger("filebell")
 
 
 class HotFolder(Custody):

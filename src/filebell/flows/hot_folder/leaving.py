@@ -1,6 +1,5 @@
 """After the steps: results and files go where the job's outcome sends them."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,8 +15,7 @@ from filebell.flows.hot_folder.taking import FAILURE_LOG, RETURNING, clear_sourc
 from filebell.model.errors import Changed, ConfigError, Exists, Missing, Unnameable
 from filebell.model.files import Stamp
 from filebell.model.locations import Location
-
-log = logging.getLogger("filebell")
+from filebell.model.log import log
 
 
 class Leaving:

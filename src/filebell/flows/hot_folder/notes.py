@@ -1,13 +1,13 @@
 """What a job leaves beside its files: a result file, or a failure log."""
 
 import json
-import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from filebell.flows.reports import copied
 from filebell.flows.templates import Template
 from filebell.model.errors import ConfigError, StoreError
+from filebell.model.log import log
 from filebell.model.secrets import redact
 from filebell.model.times import format_time
 from filebell.sources.handles import File
@@ -21,8 +21,6 @@ FAILURE_NAME = "failure.log"
 # Each result file of a large batch would otherwise list all the other files.
 _MOST_LISTED = 100
 _STREAMS = ("stdout", "stderr", "traceback")
-
-log = logging.getLogger("filebell")
 
 
 async def values_for(

@@ -1,18 +1,15 @@
 """Removes what a flow put in `done` and `results`: those very versions, and nothing else."""
 
-import logging
-
 from filebell.flows.hot_folder import stores
 from filebell.flows.hot_folder.site import Site
 from filebell.model.errors import Denied
 from filebell.model.locations import Location
+from filebell.model.log import log
 from filebell.sources.connections import connect
 from filebell.state import hot_folders
 from filebell.state.hot_folders import Placed
 
 _BATCH = 500
-
-log = logging.getLogger("filebell")
 
 
 async def purge(site: Site, before: float) -> None:

@@ -1,7 +1,6 @@
 """Takes up files in `processing` that belong to no job, because the state was lost or restored."""
 
 import hashlib
-import logging
 import re
 import secrets
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from filebell.listening.spec import ListenerSpec
 from filebell.model.files import EventInfo, FileInfo, Indicator, Stamp
 from filebell.model.jobs import JobFile, Place
 from filebell.model.locations import Location
+from filebell.model.log import log
 from filebell.model.selection import Selection
 from filebell.model.times import to_datetime
 from filebell.sources.folders import FolderSum
@@ -20,8 +20,6 @@ from filebell.state import hot_folders
 from filebell.state.job_making import Draft
 
 _JOB_ID = re.compile(r"[0-9a-f]{20}")
-
-log = logging.getLogger("filebell")
 
 
 async def take_up(site: Site, spec: ListenerSpec, layout: Layout) -> None:

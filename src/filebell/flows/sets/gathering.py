@@ -1,6 +1,5 @@
 """Gathers files into sets. Only the sets that an event names, or that are due, are touched."""
 
-import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from filebell.flows.sets.settling import key_of_job, settling_for
 from filebell.model.entries import Entry
 from filebell.model.errors import ConfigError
 from filebell.model.jobs import FAILURE, MEMBERS, MISSING, OVERDUE, JobFile, JobRecord
+from filebell.model.log import log
 from filebell.state import alerts, file_sets, flows, job_making, listeners
 from filebell.state.events import StoredEvent
 from filebell.state.job_making import Draft
@@ -21,8 +21,6 @@ from filebell.state.sql import Txn, announce
 
 _MOST_AT_ONCE = 500
 _COMPLETED = "completed"
-
-log = logging.getLogger("filebell")
 
 
 @dataclass(frozen=True, slots=True)

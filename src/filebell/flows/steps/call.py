@@ -95,7 +95,7 @@ def as_json(result: object) -> object:
     except (TypeError, ValueError, RecursionError):
         text = json.dumps(repr(result))
     if len(text) > LARGEST_RESULT:
-        return f"a result of {len(text)} bytes, which is too large to keep; write it to job.output"
+        return f"too large to keep; the limit is {LARGEST_RESULT:,} bytes, so write to job.output"
     return json.loads(text, parse_constant=str)
 
 

@@ -1,7 +1,6 @@
 """The `temporal` step: one workflow for a job and step, whatever crashes in between."""
 
 import hashlib
-import logging
 import re
 from contextlib import suppress
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ from filebell.flows.steps.base import Engine, Known, Step
 from filebell.flows.steps.call import as_json
 from filebell.model.errors import ConfigError, Error
 from filebell.model.jobs import OUTSIDE_WORK, StepRecord
+from filebell.model.log import log
 from filebell.model.secrets import keep_secret
 from filebell.model.settings import Settings
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 NEEDS_EXTRA = "a temporal step needs: pip install 'filebell[temporal]'"
 
 _TIME_TO_CANCEL = 5.0
-
-log = logging.getLogger("filebell")
 
 
 def _address(text: str) -> str:

@@ -29,7 +29,7 @@ async def define(database: Database, own: Config, definition: Definition) -> boo
     stored = await _changeable(database, own, kind, name)
     others = [x for x in stored if (x.kind, x.name) != (kind, name)]
     if len(others) >= MOST_DEFINITIONS:
-        raise Conflict(f"the API has defined {MOST_DEFINITIONS}, which is the limit; delete one")
+        raise Conflict(f"the API has defined {MOST_DEFINITIONS:,}, which is the limit; delete one")
 
     def check() -> None:
         checked(add(merged(own, others), definition))

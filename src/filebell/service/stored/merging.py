@@ -1,12 +1,12 @@
 """Adds the stored definitions to a config. One that no longer fits is set aside, with the cause."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 import anyio
 
 from filebell.model.errors import ConfigError
+from filebell.model.log import log
 from filebell.service.config import Config, define_flow, define_listener
 from filebell.service.config.checks import checked
 from filebell.service.stored import guard
@@ -14,8 +14,6 @@ from filebell.service.stored.allowance import NotAllowed
 from filebell.state import definitions
 from filebell.state.database import Database
 from filebell.state.definitions import Definition
-
-log = logging.getLogger("filebell")
 
 
 async def with_stored(database: Database, own: Config, earlier: Config | None = None) -> Config:
