@@ -77,6 +77,7 @@ def mutations(*samples):
     st.sampled_from(["", "s3://", "sftp://", "sftp://h/", "file://", "x://", "acme:", "~"]),
     texts("a / // . .. ~ @ : 22 [ ] ::1 %40 % ? # \\ localhost"),
 )
+@example("", "\ud800")
 def test_a_location_is_read_back_from_its_url(start, rest):
     try:
         connections = {"acme": parse_location("sftp://u@h")}

@@ -72,7 +72,7 @@ def test_a_config_file(tmp_path, make, limit):
 RULES = {
     "long": (f'pattern = "{"a" * 5000}"', "4,096"),
     "many": ("pattern = [\n" + '"a",\n' * 5000 + "]", "1,000"),
-    "alternatives": (f'pattern = "{"{a,b}" * 200}"', "1,024"),
+    "alternatives": (f'pattern = "{"{a,b}" * 11}"', "1,024"),
     "spelled_out": (f'pattern = "{"{a,b}" * 9 + "c" * 3000}"', "100,000"),
     "repeats": ('regex = "((a{1000}){1000}){1000}"', "250,000"),
     "long_regex": (f'regex = "{"a" * 5000}"', "4,096"),

@@ -203,7 +203,8 @@ async def test_a_denied_sub_folder_keeps_its_files(database, store, caplog):
         with store.denied("shut"):
             try:
                 news = await rig.scan() + await rig.look("shut/kept")
-                assert "cannot read 'shut'" in caplog.text
+                # A bucket lists a whole prefix at once, or not at all.
+                assert ("cannot read 'shut'" in caplog.text) == store.has_folders
             except Denied:
                 assert not store.has_folders
                 news = []

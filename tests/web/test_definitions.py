@@ -54,7 +54,7 @@ async def test_a_bad_definition_is_explained_and_changes_nothing(tmp_path):
             ("listeners/inbox", {"url": "in", "interval": "often"}, "listeners.inbox.interval"),
             ("listeners/inbox", {"url": "in", "indicator": "x" * 5000}, "4,096 characters"),
             ("listeners/inbox", {}, "url: this key is required"),
-            ("listeners/inbox", [], "dictionary"),
+            ("listeners/inbox", [], "table of keys"),
             ("listeners/a b", INBOX, "a name is"),
             ("flows/keep", KEEP | {"listener": "inbx"}, "did you mean 'inbox'"),
             ("flows/keep", KEEP | {"steps": [{"copy": "out/{{"}]}, "flows.keep.steps[0]"),

@@ -104,6 +104,10 @@ def parse_location(
         raise ConfigError(
             f"a location is a path or a URL of 1 to {LONGEST_LOCATION:,} characters, without NUL"
         )
+    try:
+        written.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise ConfigError(f"a location cannot hold {written[error.start]!a}") from None
     if not isinstance(options, Mapping | None):
         raise ConfigError("options: must be a table of keys and values")
     keep_secret_options(options or {})
