@@ -1,7 +1,10 @@
 """A job reads only the version that was seen, and no file goes without a job."""
 
+from unittest import mock
+
 import pytest
 
+from filebell.listening.survey import Survey
 from tests.support.flows import open_shop
 
 pytestmark = pytest.mark.anyio
@@ -67,5 +70,21 @@ async def test_a_source_that_is_gone_cancels_nothing(shop):
     shop.source.rename(shop.base / "unmounted")
     assert [job.status for job in await flow.run_due()] == ["ready"]
     (shop.base / "unmounted").rename(shop.source)
+    shop.clock.advance(60)
+    assert outcomes(await flow.run_due()) == [("succeeded", ["data"])]
+
+
+async def test_a_source_that_is_back_when_it_is_checked_cancels_nothing(shop):
+    flow = await shop.flow(read)
+    await shop.drop("a")
+    away, check = shop.source.rename(shop.base / "unmounted"), Survey.check
+
+    async def come_back(*arguments):
+        if away.exists():
+            away.rename(shop.source)
+        await check(*arguments)
+
+    with mock.patch.object(Survey, "check", come_back):
+        assert [job.status for job in await flow.run_due()] == ["ready"]
     shop.clock.advance(60)
     assert outcomes(await flow.run_due()) == [("succeeded", ["data"])]

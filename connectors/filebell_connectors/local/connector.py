@@ -100,7 +100,7 @@ class LocalConnector(Connector):
         original = await self._call(path, os.stat, path)
         async with self.read(path, expected) as chunks:
             copy = await self._write(target, chunks, overwrite, path, original)
-        with suppress(Changed, Missing):  # The version that was seen is safe; a newer one stays.
+        with suppress(Changed):  # The version that was seen is safe; a newer one stays.
             await self.remove(path, expected)
         return copy
 

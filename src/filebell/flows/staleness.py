@@ -1,6 +1,8 @@
 """Finds out whether a failure means that a job's files have changed."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from filebell.flows.endings import Stale, outage
 from filebell.flows.job import Job
@@ -17,6 +19,9 @@ from filebell.state import snapshots
 # Gives a pause of some seconds, where no count is kept.
 _SOME_OUTAGES = 4
 
+Look = Callable[[], Awaitable[object]]
+"""Raises `Changed` or `Missing` unless the version that was seen is there."""
+
 
 async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> None:
     """The error may be about any file, such as a destination, so look at the job's own."""
@@ -24,21 +29,18 @@ async def raise_if_stale(job: Job, around: Surroundings, error: Exception) -> No
         return
     stale: list[JobFile] = []
     for stored, file in zip(job.record.files, job.items, strict=True):
+        # A file that the job has taken has no next version to wait for.
+        is_taken = stored.place and job.record.origin != "replay"
+        if stored.event.kind == "deleted" or is_taken:
+            continue
+        look = partial(require_version, file)
         try:
-            # A file that the job has taken has no next version to wait for.
-            is_taken = stored.place and job.record.origin != "replay"
-            if stored.event.kind != "deleted" and not is_taken:
-                await require_version(file)
-        except (Changed, Missing):
-            stale.append(stored)
+            if not await _finds(look):
+                await require_gone(None if stored.place else stored, around, look)
+                stale.append(stored)
         except StoreError as trouble:
             raise outage(_SOME_OUTAGES, describe(trouble)) from None
     if stale:
-        try:
-            for stored in {x.source: x for x in stale if x.event.listener and not x.place}.values():
-                await require_source(stored, around)
-        except Unavailable as trouble:
-            raise outage(_SOME_OUTAGES, describe(trouble)) from None
         raise Stale(stale)
 
 
@@ -64,8 +66,29 @@ async def raise_if_changed(job: Job) -> None:
         raise Stale(changed)
 
 
-async def require_source(file: JobFile, around: Surroundings) -> None:
+async def require_gone(file: JobFile | None, around: Surroundings, look: Look) -> None:
+    """After a look has failed: raise `Unavailable` unless that was because of the file itself.
+
+    The source may have come back since, or go away again, so it is checked around another look.
+    """
+    await _require_source(file, around)
+    if await _finds(look):
+        raise Unavailable("a file was out of reach for a moment")
+    await _require_source(file, around)
+
+
+async def _finds(look: Look) -> bool:
+    try:
+        await look()
+    except (Changed, Missing):
+        return False
+    return True
+
+
+async def _require_source(file: JobFile | None, around: Surroundings) -> None:
     """A folder, bucket, mount or sentinel that is gone is an outage, not the end of its files."""
+    if not (file and file.event.listener):
+        return
     source, spec = around.source_of(file), around.listeners.get(file.event.listener)
     try:
         async with connect(source) as connector:

@@ -1,6 +1,7 @@
 """Carries out the moves that a job has stored, and finds out how interrupted ones ended."""
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from filebell.flows.hot_folder import stores
@@ -8,7 +9,7 @@ from filebell.flows.hot_folder.cargo import Cargo, Parcel
 from filebell.flows.hot_folder.claiming import notes_on
 from filebell.flows.hot_folder.layout import Layout
 from filebell.flows.hot_folder.site import Site
-from filebell.flows.staleness import require_source
+from filebell.flows.staleness import Look, require_gone
 from filebell.model.errors import Changed, Missing, Unavailable
 from filebell.model.files import Stamp
 from filebell.model.jobs import JobFile, Place
@@ -67,10 +68,11 @@ class Carrier:
     async def unpack(self, folder: Parcel) -> None:
         """Put a folder's files in its place. Raises `Changed` or `Missing` as `carry` does."""
         location = self.locate(folder.url, folder)
+        look = partial(list_folder, location, self.record.files[folder.file].current)
         try:
-            found = await list_folder(location, self.record.files[folder.file].current)
+            found = await look()
         except (Changed, Missing):
-            await self.require_source(folder)
+            await self.require_gone(folder, look)
             raise
         members = [
             Parcel(
@@ -94,7 +96,7 @@ class Carrier:
         except (Changed, Missing) as error:
             if await stores.stat(at) == parcel.stamp:
                 raise Unavailable(str(error)) from None
-            await self.require_source(parcel)
+            await self.require_gone(parcel, partial(stores.require, at, parcel.stamp))
             raise
         self._arrive(parcel, stamp)
 
@@ -123,14 +125,20 @@ class Carrier:
         elif not await self._has_left(parcel, at, there):
             return False
         if not parcel.is_copied:
-            await stores.discard(at, parcel.stamp)
+            await self.discard(parcel, at, parcel.stamp)
         is_ours = there and (parcel.goal == "processing" or there.size == parcel.stamp.size)
         self._arrive(parcel, there if is_ours else None)
         return True
 
-    async def require_source(self, parcel: Parcel) -> None:
-        if (file := self.file_of(parcel)) and file.event.listener:
-            await require_source(file, self.site.around)
+    async def discard(self, parcel: Parcel, at: Location, stamp: Stamp) -> None:
+        """Remove that version if it is still there; a newer one stays."""
+        try:
+            await stores.remove(at, stamp)
+        except (Changed, Missing):
+            await self.require_gone(parcel, partial(stores.require, at, stamp))
+
+    async def require_gone(self, parcel: Parcel, look: Look) -> None:
+        await require_gone(self.file_of(parcel), self.site.around, look)
 
     def remember_for_purging(self, url: str, stamp: Stamp) -> None:
         if self.site.settings.purge_after is not None:
@@ -145,7 +153,7 @@ class Carrier:
         if parcel.role == "output" or parcel.stage == "source":
             return False
         # Whoever reads the target folder may have taken it from there already.
-        await self.require_source(parcel)
+        await self.require_gone(parcel, partial(stores.require, at, parcel.stamp))
         return await stores.stat(at) is None
 
     async def _act(self, parcel: Parcel, at: Location, overwrite: bool) -> Stamp | None:

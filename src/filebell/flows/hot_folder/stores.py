@@ -21,6 +21,11 @@ async def stat(location: Location) -> Stamp | None:
         return await connector.stat(location.path)
 
 
+async def require(location: Location, stamp: Stamp) -> None:
+    if await stat(location) != stamp:
+        raise Changed(f"{location} has changed or is gone")
+
+
 async def files_in(folder: Location) -> dict[str, Stamp]:
     try:
         return await list_tree(folder)
@@ -38,7 +43,8 @@ async def move(at: Location, stamp: Stamp, to: Location, *, overwrite: bool, tag
         async with connect(at) as connector:
             return await connector.move(at.path, to.path, stamp, overwrite=overwrite)
     moved = await copy(at, stamp, to, overwrite=overwrite, tag=tag)
-    await discard(at, stamp)
+    with suppress(Changed):  # Not `Missing`: its folder may only be away.
+        await remove(at, stamp)
     return moved
 
 

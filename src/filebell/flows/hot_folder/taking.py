@@ -1,6 +1,7 @@
 """Before the steps: a job's files move to `processing`, from the source or back from `failed`."""
 
 from contextlib import suppress
+from functools import partial
 
 from filebell.flows.endings import Failed, Stale
 from filebell.flows.hot_folder import stores
@@ -86,11 +87,12 @@ async def _look_first(carrier: Carrier) -> None:
     waiting = [parcel for parcel in carrier.cargo.at("source") if parcel.role == "file"]
     for parcel in waiting:
         if len(waiting) > 1 or carrier.record.files[parcel.file].event.file.stamp.checksum:
+            look = partial(require_version, carrier.handle(parcel))
             try:
-                await require_version(carrier.handle(parcel))
+                await look()
             except (Changed, Missing):
                 if not await carrier.has_arrived(parcel):
-                    await carrier.require_source(parcel)
+                    await carrier.require_gone(parcel, look)
                     raise _stale(carrier, parcel) from None
 
 
@@ -136,7 +138,8 @@ async def _release(carrier: Carrier, parcel: Parcel) -> None:
     await carrier.save()
     database = carrier.site.around.database
     if await database.write(hot_folders.begin_with_indicator, job.flow, *where, flag):
-        await stores.discard(carrier.layout(parcel).source.join(flag.path), flag.stamp.native)
+        at = carrier.layout(parcel).source.join(flag.path)
+        await carrier.discard(parcel, at, flag.stamp.native)
         carrier.execution.also.append(lambda txn: takings.taken(txn, *where, [flag.path]))
         parcel.role = "indicator"
         carrier.keep()
