@@ -72,7 +72,11 @@ def run(plan: Plan, folder: Path, observer: Observer | None = None) -> Outcome:
     with ExitStack() as stack:
         world = World(stack, folder, plan.stores)
         if "s3" in plan.stores:
-            world.s3.head_bucket(Bucket=world.minio.bucket)
+            # MinIO ignores a delete's condition, so without this it can lose a new version.
+            enabled = {"Status": "Enabled"}
+            world.s3.put_bucket_versioning(
+                Bucket=world.minio.bucket, VersioningConfiguration=enabled
+            )
         for state in plan.states:
             world.add_site(state, plan.keep_history, plan.sabotage)
         _wait_until_serving(world)

@@ -4,6 +4,7 @@ import json
 import random
 import time
 from contextlib import closing
+from unittest import mock
 from urllib.parse import quote_plus
 
 import anyio
@@ -271,3 +272,25 @@ async def test_a_bucket_in_another_region_is_signed_for_there():
 
     with serving(answer) as port:
         assert set(await files_at("s3://inbox/in", at(port))) == {"a"}
+
+
+@on_stores("s3")
+@pytest.mark.parametrize("name", ["a", "ä b+%41"])
+async def test_with_versioning_a_delete_that_hit_a_newer_file_is_undone(store, name):
+    enabled = {"Status": "Enabled"}
+    store.client.put_bucket_versioning(Bucket=store.bucket, VersioningConfiguration=enabled)
+    for data in (b"older", b"seen"):
+        store.put(name, data)
+    store.put(f"{name}.other")
+    async with connect(store.location) as connector:
+        seen, delete = await connector.stat(path := f"in/{name}"), connector._delete
+
+        async def be_overtaken(*arguments):
+            store.put(name, b"newer")
+            await delete(*arguments)
+
+        with mock.patch.object(connector, "_delete", be_overtaken), pytest.raises(Changed):
+            await connector.remove(path, seen)
+        assert store.contents()[name] == b"newer"
+        await connector.remove(path, await connector.stat(path))
+    assert list(store.contents()) == [f"{name}.other"]

@@ -16,6 +16,7 @@ from filebell_connectors.s3.listings import stamp_of, version_of
 
 _VERBS = {
     "list_objects_v2": "list",
+    "list_object_versions": "list",
     "head_object": "look at",
     "get_object": "read",
     "delete_object": "remove",

@@ -1,5 +1,6 @@
 from typing import Any
 
+from filebell.model.errors import Denied
 from filebell.model.files import Stamp
 from filebell.model.locations import Location
 from filebell.sources.connector import Notify
@@ -7,6 +8,7 @@ from filebell.sources.listing import Listing
 from filebell.sources.options import ConnectionOptions
 from filebell_connectors.objects.batches import Batch, Query, key_prefix
 from filebell_connectors.objects.connector import ObjectConnector
+from filebell_connectors.objects.failures import Unsupported
 from filebell_connectors.objects.pages import Pages
 from filebell_connectors.objects.ranges import RangeLister
 from filebell_connectors.objects.requests import most_in_flight
@@ -25,6 +27,7 @@ class S3Connector(ObjectConnector):
         check_bucket_url(location)
         self._bucket = Bucket(location.host, options)
         self.requests = self._bucket.requests
+        self._may_see_versions = True
         self._lister = RangeLister(
             self._fetch, most_in_flight(options), has_ranges=not self._bucket.is_directory_bucket
         )
@@ -68,7 +71,22 @@ class S3Connector(ObjectConnector):
 
     async def _delete(self, key: str, stamp: Stamp | None) -> None:
         condition = {"IfMatch": quoted_etag(stamp)} if stamp else None
-        await self._bucket.call("delete_object", Key=key, condition=condition)
+        reply = await self._bucket.call("delete_object", Key=key, condition=condition)
+        if stamp and reply.get("DeleteMarker") and self._may_see_versions:
+            try:
+                await self._uncover_if_newer(key, stamp, reply["VersionId"])
+            except (Denied, Unsupported):
+                self._may_see_versions = False
+
+    async def _uncover_if_newer(self, key: str, stamp: Stamp, marker: str) -> None:
+        """A server may ignore a delete's condition. With versioning, the harm can be undone."""
+        below = await self._bucket.call(
+            "list_object_versions", Prefix=key, KeyMarker=key, VersionIdMarker=marker, MaxKeys=1
+        )
+        for covered in below.get("Versions", []):
+            if covered["Key"] == key and listings.version_of(covered) != stamp.version:
+                await self._bucket.call("delete_object", Key=key, VersionId=marker)
+                raise self._changed(key)
 
 
 def _whole_folders(queries: list[Query]) -> list[Query]:
