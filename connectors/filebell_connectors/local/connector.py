@@ -14,7 +14,7 @@ from filebell.sources.connector import CHUNK_SIZE, Connector, Notify, Traits, pa
 from filebell.sources.listing import Listing
 from filebell.sources.options import ConnectionOptions
 from filebell_connectors.local.errors import uniform
-from filebell_connectors.local.files import Files, rename, require, sync_folder
+from filebell_connectors.local.files import Files, make_folders, rename, require, sync_folder
 from filebell_connectors.local.mounts import Mounts
 from filebell_connectors.local.scanning import LocalScan, Roots
 
@@ -135,10 +135,7 @@ class LocalConnector(Connector):
         def prepare() -> None:
             if not overwrite and os.path.lexists(path):
                 raise Exists(f"{path} exists already")
-            try:
-                os.makedirs(folder, exist_ok=True)
-            except FileExistsError:
-                raise Missing(f"{folder} is a file, where a folder is needed") from None
+            make_folders(folder)
 
         def publish() -> Stamp:
             if original:

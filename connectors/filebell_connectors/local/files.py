@@ -9,6 +9,7 @@ from functools import cache
 from filebell.model.errors import Changed, Missing
 from filebell.model.files import Stamp
 from filebell.sources.connector import partial_path
+from filebell.sources.roots import check_may_make
 from filebell_connectors.local.mounts import Mounts
 
 _AT_CURRENT_FOLDER = -100
@@ -83,8 +84,20 @@ def rename(path: str, target: str, *, overwrite: bool) -> None:
     try:
         act(path, target)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
+        make_folders(os.path.dirname(target))
         act(path, target)
+
+
+def make_folders(folder: str) -> None:
+    if os.path.isdir(folder):
+        return
+    check_may_make(f"file://{folder}")
+    make_folders(os.path.dirname(folder))
+    try:
+        os.mkdir(folder)
+    except FileExistsError:
+        if not os.path.isdir(folder):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), folder) from None
 
 
 def sync_folder(folder: str) -> None:

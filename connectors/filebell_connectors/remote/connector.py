@@ -16,6 +16,7 @@ from filebell.model.errors import Denied, Exists, Missing, StoreError
 from filebell.model.files import Stamp
 from filebell.sources.connector import Connector, partial_path
 from filebell.sources.listing import Listing
+from filebell.sources.roots import check_may_make
 from filebell_connectors.remote.entries import FILE, FOLDER, LINK, Info
 from filebell_connectors.remote.faults import Failed, LoginDenied, Lost
 from filebell_connectors.remote.store import FolderStore
@@ -121,6 +122,7 @@ class FolderConnector(Connector):
         if folder in ("", "/"):
             return
         if not (found := await self.store.look(folder)):
+            check_may_make(self.store.faults.url(folder))
             await self._make_folders(posixpath.dirname(folder))
             try:
                 await self.store.make_folder(folder)

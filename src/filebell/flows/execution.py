@@ -23,6 +23,7 @@ from filebell.model.jobs import FAILURE, MEMBERS, OVERDUE, JobFile, JobRecord, S
 from filebell.model.locations import Location
 from filebell.model.log import log
 from filebell.model.times import format_duration
+from filebell.sources.roots import never_making
 from filebell.state import alerts, hot_folders, listeners
 from filebell.state.job_control import CANCELLED
 from filebell.state.job_queue import Bulk, Report
@@ -134,13 +135,14 @@ class Execution:
 
     async def _to_the_end(self) -> None:
         record = self.record
-        if record.outcome is None:
-            record.error = None
-            await self._reach_outcome()
-        if record.has_outside_work:
-            await self._stepper.abandon_outside_work()
-        if record.holds_files:
-            await self._put_files_away()
+        with never_making(file.source for file in record.files if file.event.listener):
+            if record.outcome is None:
+                record.error = None
+                await self._reach_outcome()
+            if record.has_outside_work:
+                await self._stepper.abandon_outside_work()
+            if record.holds_files:
+                await self._put_files_away()
         self._finish()
         if self._has_workspace:
             # The output must last until the end is stored.

@@ -6,9 +6,11 @@ from unittest import mock
 
 import pytest
 
+from filebell.flows.hot_folder import notes
 from filebell.sources.connections import connect
+from filebell_connectors.local import files
 from tests.support.flows import nothing
-from tests.support.hot_folders import local_files
+from tests.support.hot_folders import fail, local_files
 from tests.support.stores import on_stores
 
 pytestmark = pytest.mark.anyio
@@ -58,3 +60,29 @@ async def test_each_file_is_done_once_by_its_first_job(hot, store, tmp_path, len
                 break
     assert first > 5
     assert local_files(tmp_path / "done") == {name: name.encode() for name in names}
+
+
+@on_stores("local", "sftp")
+@pytest.mark.parametrize("moment", ["a move", "the log"])
+async def test_a_source_that_goes_away_is_not_made_again(hot, store, moment):
+    source, away = store.root / "in", store.root / "away"
+    inside = {"processing": "source:.processing", "failed": "source:.failed"}
+    async with hot(fail, **inside) as shop, connect(store.location) as connector:
+        if moment == "the log":
+            owner, name = notes, "failure_text"
+        else:
+            owner, name = (files, "rename") if store.location.is_local else (connector, "_make_way")
+        real = getattr(owner, name)
+
+        def go_away_first(*arguments, **keywords):
+            source.rename(away)
+            return real(*arguments, **keywords)
+
+        await shop.drop("a.csv")
+        with mock.patch.object(owner, name, go_away_first):
+            (job,) = await shop.it.run_due()
+        assert not source.exists()
+        away.rename(source)
+        (same,) = await shop.later(60)
+    assert (same.id, same.status) == (job.id, "failed")
+    assert set(shop.contents()) == {f"in/.failed/{job.id}/{n}" for n in ("a.csv", "failure.log")}
