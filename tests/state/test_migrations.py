@@ -1,7 +1,6 @@
 """The migrations add up to the schema, and an older state is brought up to date."""
 
 import shutil
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -44,7 +43,10 @@ def sqlite_options(connection):
 
 
 def test_the_migrations_add_up_to_the_schema(state_address):
-    with closing(backend_for(state_address)) as backend, backend.connect() as connection:
+    backend = backend_for(state_address)
+    with backend.connect() as connection:
+        # A heartbeat that finds its table gone would hang up this connection too.
+        backend.close()
         created = structure(connection), sqlite_options(connection)
         existing = MetaData()
         existing.reflect(connection)
