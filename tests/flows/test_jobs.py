@@ -226,6 +226,44 @@ async def test_only_the_step_whose_output_was_lost_runs_again(shop):
     assert job.status == "succeeded"
 
 
+async def test_what_an_earlier_attempt_left_on_a_node_is_not_taken_for_the_output(
+    shop, tmp_path, monkeypatch
+):
+    delivered = []
+
+    async def convert(job):
+        with (job.output / "a.pdf").open("a") as result:
+            result.write("first half")
+            assert job.attempt > 1
+            result.write(", second half")
+
+    async def deliver(job):
+        assert job.attempt > 2
+        delivered.append((job.output / "a.pdf").read_text())
+
+    flow = await shop.flow(convert, deliver)
+    await shop.drop("a")
+    for temporary in (tmp_path / "node-a", tmp_path / "node-b", tmp_path / "node-a"):
+        temporary.mkdir(exist_ok=True)
+        monkeypatch.setattr("filebell.flows.workspace.gettempdir", temporary.__fspath__)
+        (job,) = await flow.run_due()
+        if job.status == "failed":
+            await shop.operate(job_control.retry, job)
+    assert delivered == ["first half, second half"]
+
+
+async def test_a_finished_step_outlasts_an_attempt_under_a_config_without_it(shop):
+    (charge, charges), (load, _) = failing(0), failing(2)
+    steps = [{"name": "charge", "call": charge}, {"name": "load", "call": load}]
+    new, old = await shop.flow(*steps), await shop.flow(steps[1])
+    await shop.drop("a")
+    for flow in (new, old):
+        (job,) = await flow.run_due()
+        await shop.operate(job_control.retry, job)
+    (job,) = await new.run_due()
+    assert (job.status, charges) == ("succeeded", [1])
+
+
 async def test_drain_lets_jobs_finish_and_starts_no_more(shop):
     gate = Gate()
     flow = await shop.flow(gate.hold)

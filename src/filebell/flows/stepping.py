@@ -11,7 +11,7 @@ from filebell.flows import endings
 from filebell.flows.endings import PASSING, Ending, Failed, PutOff, outage
 from filebell.flows.staleness import raise_if_changed, raise_if_stale
 from filebell.flows.steps.base import Step, StepFailed
-from filebell.flows.workspace import MOST_REMEMBERED, Fingerprint
+from filebell.flows.workspace import Fingerprint
 from filebell.model.clock import backoff
 from filebell.model.errors import Error, StoreError, describe, ungrouped
 from filebell.model.jobs import OUTSIDE_WORK, StepRecord
@@ -68,16 +68,21 @@ class Stepper:
         """Steps are known by name, so a job outlasts a change of its flow."""
         stored = {(step.name, step.type): step for step in self._job.record.steps}
         keys = self._execution.plan.step_keys
-        self._job.record.steps = [stored.get(key) or StepRecord(*key) for key in keys]
-        return {step.name: step for step in self._job.record.steps}
+        records = {key[0]: stored.get(key) or StepRecord(*key) for key in keys}
+        # A node that still has such a step, or has it already, must not run it again.
+        records |= {s.name: s for s in stored.values() if s.is_done and s.name not in records}
+        self._job.record.steps = list(records.values())
+        return records
 
     async def _redo_lost_output(self) -> None:
-        self._job.workspace.is_used = True
-        self._output = await anyio.to_thread.run_sync(self._job.workspace.fingerprint)
-        if not self._output.keys() >= set(self._job.record.memo["output"]):
+        workspace = self._job.workspace
+        workspace.is_used = True
+        if await anyio.to_thread.run_sync(workspace.has_lost_output, self._job.record.memo):
             log.warning("%s has lost its output; making it again", self._job.record.describe())
             for record in self._records.values():
                 record.is_done = record.is_done and not record.wrote_output
+            await anyio.to_thread.run_sync(workspace.drop_output)
+        self._output = await anyio.to_thread.run_sync(workspace.fingerprint)
 
     async def _save_finished(self) -> None:
         # The last step is stored with the job's end, which spares a write.
@@ -148,9 +153,9 @@ class Stepper:
 
     async def _note_output(self, record: StepRecord) -> None:
         before = self._output
-        self._output = await anyio.to_thread.run_sync(self._job.workspace.fingerprint)
+        self._output, stock = await anyio.to_thread.run_sync(self._job.workspace.take_stock)
         record.wrote_output = not self._output.items() <= before.items()
-        self._job.record.memo["output"] = sorted(self._output)[:MOST_REMEMBERED]
+        self._job.record.memo.update(stock)
 
 
 def _traceback(error: Exception) -> str:

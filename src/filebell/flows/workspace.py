@@ -1,12 +1,14 @@
 """A job's private local folder, made only when a step needs it."""
 
 import os
+import secrets
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import gettempdir
+from typing import Any
 
 import anyio
 
@@ -14,9 +16,10 @@ from filebell.model.errors import Changed, Error, Missing, Unavailable
 from filebell.sources.connections import connect
 from filebell.sources.handles import File
 
-MOST_REMEMBERED = 1000
-
+_MOST_REMEMBERED = 1000
 _PREFIX = "filebell-job-"
+_MARK = "mark-"
+"""Begins the name of a file that tells this folder from the same job's on another node."""
 
 Fingerprint = dict[str, tuple[int, int]]
 
@@ -72,6 +75,19 @@ class Workspace:
                     found[str(path.relative_to(output))] = (info.st_size, info.st_mtime_ns)
         return found
 
+    def take_stock(self) -> tuple[Fingerprint, dict[str, Any]]:
+        """The fingerprint, and what the job's memo needs for `has_lost_output`."""
+        found = self.fingerprint()
+        return found, {"output": sorted(found)[:_MOST_REMEMBERED], "output_mark": self._mark()}
+
+    def has_lost_output(self, memo: Mapping[str, Any]) -> bool:
+        """Files of the right names are not enough: an earlier attempt may have left them here."""
+        is_same_folder = self._mark() == memo.get("output_mark")
+        return not (is_same_folder and self.fingerprint().keys() >= set(memo["output"]))
+
+    def drop_output(self) -> None:
+        shutil.rmtree(self.root / "output", ignore_errors=True)
+
     def hand_to(self, uid: int, gid: int) -> None:
         """Let another user at the output and the downloads."""
         self.root.chmod(0o711)
@@ -87,6 +103,9 @@ class Workspace:
         keep_output = keep_output and bool(self.fingerprint())
         shutil.rmtree(self.root / "files" if keep_output else self.root, ignore_errors=True)
 
+    def _mark(self) -> str | None:
+        return min((path.name for path in self.root.glob(f"{_MARK}*")), default=None)
+
     def _made(self, name: str) -> Path:
         self.is_used = True
         try:
@@ -94,6 +113,8 @@ class Workspace:
             if self.root.is_symlink() or self.root.stat().st_uid != os.geteuid():
                 raise Error(f"{self.root} belongs to another user; remove it")
             (self.root / name).mkdir(exist_ok=True)
+            if not self._mark():
+                (self.root / f"{_MARK}{secrets.token_hex(8)}").touch()
         except OSError as error:
             raise Unavailable(f"cannot make {self.root}: {error.strerror}; check TMPDIR") from None
         return self.root / name

@@ -32,11 +32,10 @@ async def deliver_results(carrier: Carrier) -> None:
 
 async def _require_output(carrier: Carrier) -> None:
     """After a restart or on another node it may be gone; then its steps make it again."""
-    if expected := carrier.record.memo.get("output"):
-        found = await anyio.to_thread.run_sync(carrier.execution.job.workspace.fingerprint)
-        if not found.keys() >= set(expected):
-            carrier.record.outcome = None
-            raise Unavailable("its output was lost before it was delivered")
+    memo, workspace = carrier.record.memo, carrier.execution.job.workspace
+    if memo.get("output") and await anyio.to_thread.run_sync(workspace.has_lost_output, memo):
+        carrier.record.outcome = None
+        raise Unavailable("its output was lost before it was delivered")
 
 
 async def _pack(carrier: Carrier) -> list[Parcel]:
