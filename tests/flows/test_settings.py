@@ -2,7 +2,7 @@
 
 import pytest
 
-from filebell.flows.flow import check_flow
+from filebell.flows.checking import check_flow
 from filebell.flows.settings import FlowSettings
 from filebell.flows.templates import Template
 from filebell.model.errors import ConfigError

@@ -4,7 +4,6 @@ import math
 
 import anyio
 
-from filebell.flows.checking import check_flow
 from filebell.flows.job import Job
 from filebell.flows.plan import Plan
 from filebell.flows.runner import Runner
@@ -13,8 +12,6 @@ from filebell.flows.surroundings import Surroundings
 from filebell.model.errors import ungrouped
 from filebell.state import events, flows, jobs
 from filebell.state.sql import Txn
-
-__all__ = ["Flow", "check_flow"]
 
 
 class Flow:
@@ -36,14 +33,16 @@ class Flow:
         self._ended = anyio.Event()
         self._is_drained = False
 
-    async def subscribe(self, subscriber: str | None = None) -> None:
+    async def subscribe(self) -> None:
         """Call before the next scan. A flow that is not enabled unsubscribes."""
-        self._intake.subscriber = subscriber or self._intake.subscriber
         await self._database.write(self._subscribe, self._clock.now())
 
-    async def tidy(self) -> None:
-        """A hot folder takes up the files that belong to no job, and purges old ones."""
-        await self._plan.custody.tidy()
+    async def tidy(self) -> float:
+        """A hot folder takes up the files that belong to no job, and purges old ones.
+
+        Gives the time to do so again. A node that cannot reach the folders leaves it to others.
+        """
+        return await self._plan.custody.tidy() if self._plan.runs_here else math.inf
 
     async def run(self) -> None:
         """Until drained. Cancelling it ends the running jobs and puts them back."""
@@ -101,7 +100,7 @@ class Flow:
         self._plan.custody.subscribe(txn)
 
     async def _keep_tidy(self) -> None:
-        while (next_time := await self._plan.custody.tidy()) < math.inf:
+        while (next_time := await self.tidy()) < math.inf:
             await self._clock.sleep_until(next_time)
 
     async def _keep_gathering(self) -> None:

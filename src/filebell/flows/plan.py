@@ -14,3 +14,4 @@ class Plan:
         self.intake = Intake(name, settings)
         self.custody = custody_for(name, settings, around, self.intake)
         self.step_keys = [(step.name, step.type) for _, step in settings.every_step()]
+        self.runs_here = set(settings.runs_on) <= set(around.labels)

@@ -116,8 +116,7 @@ class Runner:
     @property
     def _may_start(self) -> bool:
         around = self._plan.around
-        has_labels = all(label in around.labels for label in self._plan.settings.runs_on)
-        return has_labels and nodes.is_leased(self._database, around.node)
+        return self._plan.runs_here and nodes.is_leased(self._database, around.node)
 
     def _is_spent(self, reply: Reply) -> bool:
         return reply.next_start == math.inf and self._wakeup not in self._share.hungry

@@ -129,13 +129,16 @@ async def _scan_all(node: Node, config: Config) -> list[Exception]:
     with ungrouped():
         async with anyio.create_task_group() as tasks:
             for listener in config.listeners.values():
-                if listener.settings.enabled and node.has_labels(listener.settings.runs_on):
+                if listener.settings.enabled:
                     tasks.start_soon(scan, listener)
     return errors
 
 
 async def _scan(node: Node, definition: ListenerDefinition) -> None:
     database, spec, now = node.database, definition.spec, node.database.clock.now()
+    if not node.has_labels(labels := definition.settings.runs_on):
+        log.info("%s: not scanned: it needs --node-label %s", spec.name, ", ".join(labels))
+        return
     record = await database.read(listeners.find, spec.name)
     present = standing(True, definition.settings.schedule, record, now)
     if present.stopped not in (None, "failed"):

@@ -353,6 +353,17 @@ async def test_purging_removes_only_the_versions_that_this_flow_put_there(hot, s
     assert set(local_files(tmp_path / "out")) == {"c.pdf"}
 
 
+async def test_a_node_without_the_flows_label_leaves_purging_to_others(hot, store):
+    async with hot(nothing, purge_after="1d", flow={"runs_on": "site-a"}) as shop:
+        labelled = shop.new_flow(labels=("site-a",))
+        await shop.drop("a.csv")
+        await labelled.run_due()
+        await shop.later(90000)
+        assert set(shop.contents()) == {"done/a.csv"}
+        await labelled.tidy()
+        assert shop.contents() == {}
+
+
 @pytest.mark.parametrize(
     ("path", "third"),
     [("a/orders.csv", "a/orders.3.csv"), ("x.tar.gz", "x.3.tar.gz"), ("README", "README.3")],
