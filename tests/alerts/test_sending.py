@@ -148,6 +148,25 @@ async def test_two_nodes_tell_once_when_raised_and_once_when_resolved(
     assert told == [("job_failed", "a.csv", "open"), ("job_failed", "a.csv", "resolved")]
 
 
+async def test_a_node_that_was_replaced_while_sending_sends_no_more(database, monkeypatch):
+    def sender(node):
+        return AlertSender(database, node, None, lambda about: ["http://127.0.0.1/hook"])
+
+    async def send(address, subject, text, smtp, details):
+        told.append(details["message"])
+        if len(told) == 1:
+            await lease.aclose()
+            async with nodes.join(database) as successor:
+                await sender(successor).flush()
+
+    told = []
+    monkeypatch.setattr("filebell.alerts.sender.send_message", send)
+    await fail(database, "a", "b", "c")
+    async with AsyncExitStack() as lease:
+        await sender(await lease.enter_async_context(nodes.join(database))).flush()
+    assert told == ["a.csv", "a.csv", "b.csv", "c.csv"]
+
+
 @pytest.mark.databases("sqlite")
 async def test_a_dead_address_is_retried_and_delays_no_other(
     database, clock, hook, caplog, tmp_path

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import anyio
 
@@ -21,6 +22,8 @@ BURST = 8
 PAUSE = 30.0
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
 _LARGEST_DIGEST = 2000
+
+T = TypeVar("T")
 
 AddressesFor = Callable[[str], Sequence[str] | None]
 """Who hears of a listener or flow. None leaves its alerts to a process that knows it."""
@@ -124,7 +127,7 @@ class AlertSender:
     async def _serve(self, recipient: Recipient) -> bool:
         news = await self._database.write(deliveries.claim, recipient, self._node, _LARGEST_DIGEST)
         is_sent = await self._send(recipient, news) if news else True
-        await self._record(deliveries.release, recipient.id, self._node)
+        await self._record(deliveries.release, recipient)
         return is_sent
 
     async def _send(self, recipient: Recipient, news: Sequence[News]) -> bool:
@@ -139,15 +142,17 @@ class AlertSender:
                 log.warning("an alert is kept, to be sent later: %s", error)
                 pause = backoff(recipient.failures + 1, FIRST_RETRY, LONGEST_RETRY)
                 retry_at = self._clock.now() + pause
-                await self._record(deliveries.note_failure, recipient.id, str(error), retry_at)
+                await self._record(deliveries.note_failure, recipient, str(error), retry_at)
                 return False
             rested_at = min(rested_at + PAUSE, now + BURST * PAUSE)
-            await self._record(deliveries.note_told, recipient.id, part, rested_at)
+            if not await self._record(deliveries.note_told, recipient, part, rested_at):
+                break
         return True
 
-    async def _record(self, operation: Callable[..., None], *arguments: object) -> None:
+    async def _record(self, operation: Callable[..., T], to: Recipient, *arguments: object) -> T:
         """Insists, so that a state that is locked or full does not have a message sent again."""
-        await self._database.patiently(lambda: self._database.write(operation, *arguments))
+        database, node = self._database, self._node
+        return await database.patiently(lambda: database.write(operation, to.id, node, *arguments))
 
 
 def _due(recipient: Recipient) -> float:

@@ -103,17 +103,19 @@ def claim(txn: Txn, seen: Recipient, node: str, limit: int) -> list[News] | None
     ]
 
 
-def note_told(txn: Txn, recipient: str, told: Sequence[News], rested_at: float) -> None:
+def note_told(txn: Txn, recipient: str, node: str, told: Sequence[News], rested_at: float) -> bool:
+    """False if another node has taken the recipient over meanwhile."""
     rows = [{"of": alert.id, "to": recipient, "stage": stage} for alert, stage in told]
     is_new = deliveries.c.told < bindparam("stage")
     txn.execute(_ONE.where(is_new).values(told=bindparam("stage")), rows)
     well = {"failures": 0, "error": None, "retry_at": 0, "rested_at": rested_at}
-    txn.execute(recipients.update().filter_by(id=recipient).values(well))
+    mine = recipients.update().filter_by(id=recipient, owner=node)
+    return txn.execute(mine.values(well)).rowcount > 0
 
 
-def note_failure(txn: Txn, recipient: str, error: str, retry_at: float) -> None:
+def note_failure(txn: Txn, recipient: str, node: str, error: str, retry_at: float) -> None:
     failed = {"failures": recipients.c.failures + 1, "error": error, "retry_at": retry_at}
-    txn.execute(recipients.update().filter_by(id=recipient).values(failed))
+    txn.execute(recipients.update().filter_by(id=recipient, owner=node).values(failed))
 
 
 def release(txn: Txn, recipient: str, node: str) -> None:
