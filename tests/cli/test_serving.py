@@ -181,6 +181,18 @@ def test_a_locked_state_is_ridden_out(site):
         assert until(site.noted) == ["a.csv"]
 
 
+def test_sigterm_does_not_wait_for_a_reload_that_waits_for_the_state(site):
+    with site.run() as service:
+        service.says("running")
+        with closing(sqlite3.connect(site.folder / "filebell.db", isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            service.process.send_signal(signal.SIGHUP)
+            service.says("locked")
+            service.process.send_signal(signal.SIGTERM)
+            service.says("stopping")
+        assert service.end() == 0
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_full_disk_is_ridden_out(site):
     with site.run() as service:

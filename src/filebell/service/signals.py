@@ -2,8 +2,9 @@
 
 import signal
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 
 import anyio
 
@@ -25,13 +26,28 @@ async def serve_until_stopped(
             async with opening as service:
                 tasks.start_soon(systemd.feed_watchdog, lambda: _is_responsive(service))
                 tasks.start_soon(_announce, service)
-                async for number in signals:
-                    if number == signal.SIGTERM:
-                        break
-                    await _reload(service, reload)
+                await _reload_until_stopped(signals, partial(_reload, service, reload))
                 systemd.notify("STOPPING=1")
                 log.info("stopping: running jobs may finish first")
             tasks.cancel_scope.cancel()
+
+
+async def _reload_until_stopped(
+    signals: AsyncIterator[signal.Signals], reload: Callable[[], Awaitable[None]]
+) -> None:
+    """A reload waits for a state that is out of reach, and SIGTERM must not wait behind it."""
+    turn = anyio.Lock()
+
+    async def reload_in_turn() -> None:
+        async with turn:
+            await reload()
+
+    async with anyio.create_task_group() as reloads:
+        async for number in signals:
+            if number == signal.SIGTERM:
+                break
+            reloads.start_soon(reload_in_turn)
+        reloads.cancel_scope.cancel()
 
 
 async def _announce(service: Service) -> None:
