@@ -9,10 +9,11 @@ import anyio
 import pytest
 
 import filebell
+from filebell.model.jobs import OWN_LISTENER_PREFIX
 from filebell.service import placement, status
 from filebell.service.once import dry_run
 from filebell.service.service import open_service
-from filebell.state import alerts, events, flows, jobs, listeners
+from filebell.state import alerts, events, flows, jobs, listeners, nodes
 from filebell.state.database import open_state
 from tests.support.clock import eventually
 from tests.support.fake_http import serving
@@ -155,6 +156,26 @@ async def test_a_node_that_is_cut_off_stops_its_step_first_and_rejoins(site, lin
     assert gate.seen == ["a.csv", "b.csv"]
     done = await site.database.read(jobs.list_jobs, after=0)
     assert [job.attempt for job in done] == [2, 1]
+
+
+async def test_a_watch_that_was_replaced_stops_and_leaves_the_position_alone(site):
+    site.app()
+    site.drop("a.csv", "b.csv")
+    rules = {"name": "in", "existing": True, "stable_for": 0, "interval": "1h"}
+    with pytest.raises(filebell.Error, match="taken over"):  # noqa: PT012
+        async with filebell.watch(site.folder / "in", state=site.address, **rules) as stream:
+            await anext(stream)
+            await site.database.write(listeners.update, "in", owner="successor")
+            await anext(stream)
+    assert run_sql(site.address, "SELECT position FROM subscriptions") == [(0,)]
+
+
+async def test_a_wait_steps_listener_goes_to_the_next_holder_of_its_job(site):
+    database, name = site.database, f"{OWN_LISTENER_PREFIX}job:step"
+    async with nodes.join(database) as first, nodes.join(database) as second:
+        for holder in (first, second):
+            await database.write(listeners.claim, name, "file:///in", holder)
+        assert (await database.read(listeners.find, name)).owner == second
 
 
 async def test_an_idle_node_stops_without_waiting_for_the_database(site, postgres):

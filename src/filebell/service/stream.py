@@ -5,9 +5,10 @@ from typing import Self
 
 from filebell.listening.spec import ListenerSpec
 from filebell.model.clock import Wakeup
+from filebell.service.node import Node
 from filebell.sources.handles import Event
-from filebell.state import events
-from filebell.state.database import Database
+from filebell.state import events, listeners
+from filebell.state.sql import Txn
 
 SUBSCRIBER = "watch"
 
@@ -17,8 +18,8 @@ _BATCH = 500
 class EventStream:
     """An event counts as handled when the next one is asked for."""
 
-    def __init__(self, database: Database, spec: ListenerSpec, position: int, news: Wakeup) -> None:
-        self._database = database
+    def __init__(self, node: Node, spec: ListenerSpec, position: int, news: Wakeup) -> None:
+        self._database, self._node = node.database, node.id
         self._spec = spec
         self._news = news
         self._stored = self._given = self._fetched = position
@@ -49,16 +50,17 @@ class EventStream:
 
     async def mark_handled(self) -> None:
         if (given := self._given) > self._stored:
-            database, name = self._database, self._spec.name
-            await database.patiently(
-                lambda: database.write(events.advance, SUBSCRIBER, name, given)
-            )
+            await self._database.patiently(lambda: self._database.write(self._advance, given))
             self._stored = given
 
     def end(self, failure: Exception | None = None) -> None:
         """No more will come. The reader gets those that are stored, and then the failure."""
         self._has_ended, self._failure = True, failure
         self._news.ring()
+
+    def _advance(self, txn: Txn, seq: int) -> None:
+        listeners.fence(txn, self._spec.name, self._node)
+        events.advance(txn, SUBSCRIBER, self._spec.name, seq)
 
     async def _fill(self) -> bool:
         database, name = self._database, self._spec.name

@@ -64,7 +64,7 @@ class Watch:
         database, spec = self.node.database, self.listener.spec
         position = await database.write(events.subscribe, SUBSCRIBER, spec.name)
         with database.follow(events.topic(spec.name)) as news:
-            stream = EventStream(database, spec, position, news)
+            stream = EventStream(self.node, spec, position, news)
             async with self.started(stream.end):
                 yield stream
                 await stream.mark_handled()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, case, select
 
 from filebell.model.errors import Busy
+from filebell.model.jobs import OWN_LISTENER_PREFIX
 from filebell.state import event_counts, nodes
 from filebell.state.schema.listening import (
     entries,
@@ -56,7 +57,8 @@ def claim(txn: Txn, name: str, location: str, node: str) -> None:
     """Make this node the one that runs the listener; raise `Busy` if another does."""
     register(txn, name, location)
     owner = nodes.find(txn, txn.scalar(_OWNER, {"name": name}))
-    if owner and owner.id != node:
+    # A step's own listener goes with its job, though its last holder may have failed to let go.
+    if owner and owner.id != node and not name.startswith(OWN_LISTENER_PREFIX):
         raise Busy(
             f"the listener {name} is already being run by process {owner.pid} on {owner.host}; "
             "stop that one, or use another name or state"

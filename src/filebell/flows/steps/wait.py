@@ -29,8 +29,6 @@ from filebell.model.wildcards import escape_wildcard
 from filebell.sources.handles import Event
 from filebell.state import listeners
 
-"""Begins the names of the listeners that waiting steps keep in the state."""
-
 
 class WaitStep(Step):
     """Its other keys are listener rules."""
