@@ -81,7 +81,8 @@ async def test_two_nodes_make_up_only_the_latest_deadline_once(database, clock, 
         tasks.start_soon(runner_for(other).check_due)
     message = "listener in: 0 of 1 expected files came by 2024-10-07 06:00 UTC"
     assert await open_alerts(database) == [message]
-    [stored] = await database.read(expectations.list_all)
+    subject = expectations.Subject("listener", "in")
+    stored = await database.write(expectations.lock, subject, clock.now())
     assert stored.next_deadline == MIDNIGHT + 102 * HOUR
     assert await database.write(expectations.prune, clock.now(), 10) == 0
 

@@ -94,11 +94,6 @@ def open_keys(txn: Txn, kind: AlertKind, about: str) -> set[str]:
     return set(txn.scalars(select(alerts.c.key).where(*_conditions(about, kind, True))))
 
 
-def find(txn: Txn, id_: int) -> AlertRecord | None:
-    row = txn.execute(RECORDS.where(alerts.c.id == id_)).first()
-    return AlertRecord(*row) if row else None
-
-
 def list_alerts(
     txn: Txn,
     *,

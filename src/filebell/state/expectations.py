@@ -65,11 +65,6 @@ def record(txn: Txn, deadline: Deadline) -> None:
     txn.execute(upsert(txn, deadlines, *changing), asdict(deadline))
 
 
-def list_all(txn: Txn) -> list[Expectation]:
-    rows = txn.execute(select(expectations).order_by(expectations.c.about))
-    return [Expectation(*row) for row in rows]
-
-
 def list_deadlines(
     txn: Txn, subject: Subject | None = None, *, before: float | None = None, limit: int = 100
 ) -> list[Deadline]:

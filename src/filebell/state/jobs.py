@@ -111,11 +111,6 @@ def count_succeeded(txn: Txn, flow: str, after: float, until: float) -> int:
     return txn.scalar(query) or 0
 
 
-def succeeded_times(txn: Txn, flow: str, after: float, until: float, limit: int) -> list[float]:
-    """When the first of those jobs succeeded."""
-    return list(txn.scalars(_succeeded(flow, after, until).order_by(_c.finished).limit(limit)))
-
-
 def prune(txn: Txn, before: float, limit: int, only: str | None = None) -> list[str]:
     """Remove up to `limit` jobs that finished before then, and give their ids."""
     pruned: list[str] = []

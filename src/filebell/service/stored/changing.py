@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import anyio
 
-from filebell.flows.intake import Intake
-from filebell.flows.settings import FlowSettings
+from filebell.flows.intake import subscriber_of
 from filebell.model.errors import ConfigError, Error
 from filebell.service.config import Config
 from filebell.service.config.checks import checked
@@ -55,7 +54,7 @@ def _remove(txn: Txn, kind: Kind, name: str) -> None:
         return
     flows.set_paused(txn, name, False)
     # Or its listeners' events would be kept for ever.
-    events.unsubscribe(txn, Intake(name, FlowSettings()).subscriber)
+    events.unsubscribe(txn, subscriber_of(name))
 
 
 async def _changeable(database: Database, own: Config, kind: Kind, name: str) -> list[Definition]:
