@@ -10,7 +10,7 @@ from urllib.parse import quote_plus
 import anyio
 import httpx
 import pytest
-from botocore import handlers
+from botocore import handlers, loaders
 
 import localservers
 from benchmarks.object_stores import stub
@@ -146,6 +146,21 @@ async def test_missing_credentials_are_denied(monkeypatch):
 async def test_a_bad_option_is_named(bad):
     with pytest.raises(ConfigError, match=next(iter(bad))):
         await files_at("s3://inbox", at(1, **bad))
+
+
+async def test_log_ins_share_the_service_models_and_not_their_profiles(tmp_path, monkeypatch):
+    profile = "[{0}]\naws_access_key_id={0}\naws_secret_access_key=secret\n"
+    (tmp_path / "credentials").write_text(profile.format("one") + profile.format("two"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+
+    def name_the_key(request):
+        return 200, {}, page(request.headers["Authorization"].split("=")[1].split("/")[0])
+
+    with serving(name_the_key) as port:
+        assert set(await files_at("s3://inbox", at(port, profile="one"))) == {"one"}
+        with mock.patch.object(loaders.JSONFileLoader, "load_file") as load_file:
+            assert set(await files_at("s3://inbox", at(port, profile="two"))) == {"two"}
+    load_file.assert_not_called()
 
 
 async def test_certificates_are_verified(start_server):

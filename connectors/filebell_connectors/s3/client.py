@@ -4,12 +4,15 @@ import asyncio
 import os.path
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import anyio
 import s3fs
 from aiobotocore.config import AioConfig
+from aiobotocore.session import AioSession
 from botocore import exceptions
+from botocore.loaders import create_loader
 
 from filebell.model.errors import ConfigError
 from filebell.sources.options import ConnectionOptions
@@ -53,6 +56,9 @@ _BAD_SETTINGS = (
     exceptions.InvalidConfigError,
     exceptions.ParamValidationError,
 )
+
+# A session would keep its own 15 MB of service models, until a full garbage collection.
+_loader = cache(create_loader)
 
 Result = TypeVar("Result")
 
@@ -112,7 +118,11 @@ async def _off_the_loop(make: Callable[[], Coroutine[Any, Any, Result]]) -> Resu
 
 
 def _filesystem(arguments: dict[str, Any]) -> Any:
-    return s3fs.S3FileSystem(asynchronous=True, skip_instance_cache=True, **arguments)
+    session = AioSession(profile=arguments.get("profile"))
+    session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
+    return s3fs.S3FileSystem(
+        asynchronous=True, skip_instance_cache=True, session=session, **arguments
+    )
 
 
 class S3Client:
